@@ -1,0 +1,59 @@
+"""The circular functions and their inverses."""
+
+from tvmop.language.value import Value, where
+from tvmop.registry.declare import FLOATS, helper, op
+from tvmop.registry.exponential import hypot, sqrt
+from tvmop.vmath import circular
+
+
+@op(FLOATS, lambda g, y, x: g * cos(x))
+def sin(x: Value) -> Value:
+    """The sine, for any size of x."""
+    return circular.sin(x)
+
+
+@op(FLOATS, lambda g, y, x: -g * sin(x))
+def cos(x: Value) -> Value:
+    """The cosine, for any size of x."""
+    return circular.cos(x)
+
+
+@op(FLOATS, lambda g, y, x: g * (1 + y * y))
+def tan(x: Value) -> Value:
+    """The tangent, for any size of x."""
+    return circular.tan(x)
+
+
+@helper(lambda g, y, x: -2 * g * x)
+def one_minus_square(x: Value) -> Value:
+    return (1 - x) * (1 + x)
+
+
+@op(FLOATS, lambda g, y, x: g / sqrt(one_minus_square(x)), aliases=["asin"])
+def arcsin(x: Value) -> Value:
+    """The inverse sine."""
+    return circular.arcsin(x)
+
+
+@op(FLOATS, lambda g, y, x: -g / sqrt(one_minus_square(x)), aliases=["acos"])
+def arccos(x: Value) -> Value:
+    """The inverse cosine."""
+    return circular.arccos(x)
+
+
+@op(FLOATS, lambda g, y, x: g * where(abs(x) > 2.0**40, 1 / x / x, 1 / (1 + x * x)), aliases=["atan"])
+def arctan(x: Value) -> Value:
+    """The inverse tangent."""
+    return circular.arctan(x)
+
+
+def _angle_gradient(g: Value, _: Value, y: Value, x: Value) -> tuple[Value, Value]:
+    radius = hypot(x, y)
+    moves = (radius != 0) & (radius != float("inf"))
+    return where(moves, g * (x / radius / radius), 0), where(moves, -g * (y / radius / radius), 0)
+
+
+@op(FLOATS, _angle_gradient, aliases=["atan2"])
+def arctan2(y: Value, x: Value) -> Value:
+    """The angle of the point (x, y). Its gradient at the origin is 0."""
+    return circular.arctan2(y, x)

@@ -1,0 +1,43 @@
+"""The decorators that declare built-in ops."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tvmop.definition import Definition, define
+from tvmop.dtypes import ALL, FLOATS, INTEGERS
+
+__all__ = ["ALL", "DEFINITIONS", "FLOATS", "INTEGERS", "NUMBERS", "SPECIAL", "helper", "op"]
+
+NUMBERS = (*INTEGERS, *FLOATS)
+# Integers take the first dtype that holds them: the narrowest in NumPy, but float64 in scipy.special.
+SPECIAL = FLOATS[::-1]
+
+DEFINITIONS: dict[str, Definition] = {}
+Decorator = Callable[[Callable[..., Any]], Definition]
+
+
+def helper(gradient: Callable[..., Any] | None = None, dtype: Any = FLOATS, **options: Any) -> Decorator:
+    """An op that only other ops call, usually a derivative that has a better form than the obvious one.
+
+    `gradient(g, y, *args)` gives each argument's gradient from the upstream gradient g and the result y.
+    Without it, the formula is differentiated.
+    """
+
+    def declare(formula: Callable[..., Any]) -> Definition:
+        definition = define(formula, dtype=dtype, order=2, **options)
+        if gradient is not None:  # the tests check these against mpmath
+            definition.backward(lambda grad, *args, output: gradient(grad, output, *args), check=False)
+        return definition
+
+    return declare
+
+
+def op(dtype: Any, gradient: Callable[..., Any] | None = None, **options: Any) -> Decorator:
+    """A `helper` that the library exports. That enrols it in the tests, the benchmark and the table of ops."""
+
+    def declare(formula: Callable[..., Any]) -> Definition:
+        definition = helper(gradient, dtype, **options)(formula)
+        DEFINITIONS.update(dict.fromkeys(definition.names, definition))
+        return definition
+
+    return declare

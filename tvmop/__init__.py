@@ -1,0 +1,43 @@
+"""Write an array operator once; get its gradients, and fast CPU and CUDA kernels for both."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tvmop.errors import BuildError, DefinitionError, GradientError, LibraryError
+
+if TYPE_CHECKING:
+    from tvmop import ops
+    from tvmop.compiler.builder import build
+    from tvmop.definition import defop
+    from tvmop.gradcheck import check_grad
+    from tvmop.language.loops import while_loop
+    from tvmop.language.value import rare
+    from tvmop.runtime.cpu.native import get_num_threads, set_num_threads
+    from tvmop.runtime.library import Library, load
+    from tvmop.runtime.op import Op
+    from tvmop.runtime.spec import Spec
+
+__version__ = "0.1.0"
+__all__ = [
+    "BuildError", "DefinitionError", "GradientError", "Library", "LibraryError", "Op", "Spec", "build", "check_grad",
+    "defop", "get_num_threads", "load", "ops", "rare", "set_num_threads", "while_loop",
+]  # fmt: skip
+
+# Imported on first use: a program that only calls ops should not wait for the compiler.
+_HOMES = {
+    "build": "compiler.builder", "defop": "definition", "check_grad": "gradcheck", "while_loop": "language.loops",
+    "rare": "language.value", "get_num_threads": "runtime.cpu.native", "set_num_threads": "runtime.cpu.native",
+    "Library": "runtime.library", "load": "runtime.library", "Op": "runtime.op", "Spec": "runtime.spec",
+}  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return import_module("tvmop.ops")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tvmop' has no attribute {name!r}")
+    return globals().setdefault(name, getattr(import_module(f"tvmop.{_HOMES[name]}"), name))
+
+
+def __dir__() -> list[str]:
+    return __all__

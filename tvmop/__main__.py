@@ -1,0 +1,5 @@
+import sys
+
+from tvmop.cli import main
+
+sys.exit(main())

@@ -1,0 +1,62 @@
+"""The contract between generated code and the runtime. Every field is a 64-bit word.
+
+A CPU kernel is `void kernel(int64 *operands, int64 rows, int64 columns, int64 wanted)`. It computes one tile.
+`operands` holds (address, row stride, column stride) in bytes for each input, then each output. A column stride is
+the item size; or, for an input, 0, and each row then starts with `SPLAT_BYTES` of copies of its one value.
+Bit k of `wanted` asks for output k. Built libraries depend on this paragraph: it changes only with the format.
+
+The rest describes plans, which pass from the runtime to the driver of the same release.
+"""
+
+from enum import IntEnum
+
+SPLAT_BYTES = 256
+MAX_OPERANDS = 64  # the bits of `wanted`, and NumPy's limit for a ufunc
+
+SCRATCH_BYTES = 1 << 16  # per thread, on its stack
+MAX_SLOTS = 8 * MAX_OPERANDS
+MAX_STEPS = 12 * MAX_OPERANDS
+MAX_THREADS = 256
+MIN_TASKS = 4  # less work than this is not worth waking a thread for
+
+
+class Plan(IntEnum):
+    """A plan's header. Then come the count of each level (innermost first), the slots and the steps.
+
+    The levels are loops over tiles. Flattened, they are OUTER x INNER tiles, cut into GROUPS x CHUNKS tasks.
+    """
+
+    OUTER, INNER, GROUPS, CHUNKS, TILE_ROWS, TILE_COLUMNS, LEVELS, SLOTS, STEPS, SIZE = range(10)
+
+
+class Slot(IntEnum):
+    """Where a tile's data is: origin + OFFSET + chunk * PER_CHUNK + the sum over levels of index * PER_LEVEL[level].
+
+    ORIGIN is the index of an argument of the call, or one of the constants below.
+    """
+
+    ORIGIN, OFFSET, ROW_STRIDE, COLUMN_STRIDE, PER_CHUNK, PER_LEVEL = range(6)
+
+
+FROM_SCRATCH, FROM_ZERO = -1, -2
+# The first two slots count instead of pointing: the rows and the columns from a tile to the edge of the array.
+ROWS_LEFT, COLUMNS_LEFT, FIRST_OPERAND = range(3)
+
+
+class Step(IntEnum):
+    """One call per tile of a function with the kernels' signature, on the COUNT slots listed from SLOTS on.
+
+    On a tile of r x c it gets (r if ALL_ROWS else 1) rows and c * PER_COLUMN + r * PER_ROW + FIXED columns.
+    It is skipped while the slot GUARD, unless that is negative, stays where it was.
+    """
+
+    FUNCTION, OPTION, GUARD, ALL_ROWS, PER_COLUMN, PER_ROW, FIXED, COUNT, SLOTS = range(9)
+
+
+class Loop(IntEnum):
+    """The data of a ufunc loop: a one-dimensional plan for packed operands, and one for any strides.
+
+    KERNEL, if not 0, is all that the packed plan calls. The operands' item sizes follow from ITEM_SIZES on.
+    """
+
+    INPUTS, OPERANDS, KERNEL, WANTED, GRAIN, PACKED, PACKED_SIZE, STRIDED, STRIDED_SIZE, ITEM_SIZES = range(10)

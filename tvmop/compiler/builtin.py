@@ -1,0 +1,50 @@
+"""Builds what ships inside the package: the native runtime and the built-in library.
+
+    python -m tvmop.compiler.builtin FOLDER [--target cpu,cuda] [--isa all]
+"""
+
+import argparse
+import hashlib
+import shutil
+from pathlib import Path
+
+from tvmop import registry
+from tvmop.compiler import builder, store, toolchain
+from tvmop.compiler.units import Unit, compiler_digest
+from tvmop.runtime.cpu import native
+
+
+def build_runtime(folder: Path, isa: str) -> None:
+    sources = [Path(native.abi.__file__).parent / "vmath" / name for name in ("bits.py", "doubleword.py")]
+    version = hashlib.sha256(compiler_digest().encode() + b"".join(map(Path.read_bytes, sources))).hexdigest()[:20]
+    cached = store.folder(isa) / f"runtime-{version}.so"
+    if not cached.exists():
+        from tvmop.native import codegen, driver, pool, tiles
+
+        units = [Unit(*entry) for entry in tiles.kernels().items()]
+        objects = toolchain.cpu_objects(units, isa, progress=True, version=f"-{version}")
+        for number, part in enumerate((pool, driver, tiles)):
+            objects.append(cached.with_suffix(f".{number}.o"))
+            module = codegen.compile_functions(part.FUNCTIONS, getattr(part, "LLVM_SOURCE", ""), isa)
+            toolchain.write_object(module, objects[-1])
+        with store.writing(cached) as draft:
+            toolchain.link(objects, draft, "-pthread")
+    with store.writing(folder / native.file_name(isa)) as draft:
+        shutil.copy(cached, draft)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--target", default="cpu")
+    parser.add_argument("--isa")
+    options = parser.parse_args()
+    isas = builder.instruction_sets(options.isa)
+    options.folder.mkdir(parents=True, exist_ok=True)
+    for isa in isas:
+        build_runtime(options.folder, isa)
+    builder.build(registry.DEFINITIONS.values(), options.folder / "ops", target=options.target, isa=isas)
+
+
+if __name__ == "__main__":
+    main()

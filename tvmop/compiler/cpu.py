@@ -1,0 +1,75 @@
+"""Lowers an elementwise function for the CPU: tensor expression, schedule, loop nest, machine code."""
+
+from functools import cache
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import s_tir, te, tirx
+
+from tvmop import dtypes
+from tvmop.compiler import llvm
+from tvmop.compiler.specialise import specialise
+from tvmop.language.graph import Function
+from tvmop.machine import INSTRUCTION_SETS
+from tvmop.native import codegen, words
+from tvmop.schedules import elementwise
+
+
+def compile_kernel(symbol: str, function: Function, isa: str) -> Any:
+    """A TVM module that exports `symbol` with the kernel signature of tvmop.abi."""
+    machine = INSTRUCTION_SETS[isa]
+    function = specialise(function, machine.features)
+    lanes = elementwise.cpu_lanes(function, machine.vector_bytes)
+    nest = _loop_nest(function.inputs, function.output_types, lanes)
+    return codegen.compile_functions({symbol: nest}, llvm.vector_body(function, lanes), isa)
+
+
+def tile_expression(inputs: tuple[str, ...], outputs: tuple[str, ...], lanes: int) -> tirx.PrimFunc:
+    """One tile as a tensor expression, in which the formula is an opaque call.
+
+    Inputs are indexed by vector and lane, so that a vector stride of 0 broadcasts along a row at no cost.
+    """
+    rows, columns = te.var("rows", "int64"), te.var("columns", "int64")
+    shape = (rows, tirx.ceildiv(columns, lanes), lanes)
+    sources = [te.placeholder(shape, dtype, f"input{i}") for i, dtype in enumerate(inputs)]
+
+    def element(row: Any, column: Any) -> list[Any]:
+        values = [source[row, column // lanes, column % lanes] for source in sources]
+        return [tirx.call_pure_extern(dtype, llvm.BODY, i, *values) for i, dtype in enumerate(outputs)]
+
+    results = te.compute((rows, columns), element, "output")
+    return te.create_prim_func([*sources, *(results if len(outputs) > 1 else [results])])
+
+
+@cache
+def _loop_nest(inputs: tuple[str, ...], outputs: tuple[str, ...], lanes: int) -> tirx.PrimFunc:
+    schedule = s_tir.Schedule(tile_expression(inputs, outputs, lanes))
+    elementwise.cpu(schedule, lanes)
+    passes = [s_tir.transform.ConvertBlocksToOpaque(), s_tir.transform.LowerOpaqueBlock()]
+    function = tvm.transform.Sequential(passes)(schedule.mod)["main"]
+    operands, wanted = tirx.Var("operands", "int64"), tirx.Var("wanted", "int64")
+    # Read once, before the loops: LLVM cannot know that the stores leave them alone.
+    fields = [tirx.Var(f"field{i}", "int64") for i in range(3 * len(function.params))]
+    reads = [tirx.Bind(field, words.word(operands, i)) for i, field in enumerate(fields)]
+
+    def address(position: int, indices: Any) -> Any:
+        start, row_stride, column_stride = fields[3 * position : 3 * position + 3]
+        if position < len(inputs):
+            return start + indices[0] * row_stride + indices[1] * lanes * column_stride
+        return start + indices[0] * row_stride + indices[1] * dtypes.itemsize(outputs[position - len(inputs)])
+
+    def call_body(loop: tirx.For) -> tirx.Stmt:
+        """TVM would scalarise a vector loop with a symbolic bound. The body masks the lanes past it instead."""
+        if loop.kind != tirx.ForKind.VECTORIZED:
+            return loop
+        guarded = tirx.stmt_list(loop.body)
+        stores, in_bounds = [branch.then_case for branch in guarded], guarded[0].condition
+        accesses = [*stores[0].value.args[2:], *stores]
+        addresses = [address(position, access.indices) for position, access in enumerate(accesses)]
+        call = words.call("", llvm.BODY, *addresses, in_bounds.b - in_bounds.a, wanted)
+        first_lane = (tirx.Var, lambda var: tirx.const(0, "int64") if var.same_as(loop.loop_var) else var)
+        return tirx.Evaluate(tvm_ffi.structural_map(call, first_lane))
+
+    body = tvm_ffi.structural_map(function.body, (tirx.For, call_body))
+    return tirx.PrimFunc([operands, *function.params[-1].shape, wanted], tirx.SeqStmt([*reads, body]))

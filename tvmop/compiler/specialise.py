@@ -1,0 +1,31 @@
+"""Reduce a graph to the instructions of one target: inline primitives, settle features, expand 16-bit floats."""
+
+from functools import lru_cache
+
+from tvmop.language import graph
+from tvmop.language.graph import Function, Loop, Node
+from tvmop.language.value import Value
+from tvmop.vmath import half
+
+
+@lru_cache(maxsize=1024)
+def specialise(function: Function, features: frozenset[str]) -> Function:
+    done: dict[Node, Node] = {}
+    inlined: dict[Node, tuple[Node, ...]] = {}
+    for node in graph.walk(function.outputs):
+        if node.op == "item" and node.args[0] in inlined:
+            done[node] = inlined[node.args[0]][node.attr]
+            continue
+        args = [done[arg] for arg in node.args]
+        if node.op == "call":
+            inlined[node] = specialise(node.attr.body, features)(*args)
+        elif node.op == "feature":
+            done[node] = graph.constant(node.attr in features, "bool")
+        elif node.op == "loop":
+            loop = Loop(specialise(node.attr.step, features), node.attr.max_steps)
+            done[node] = graph.make("loop", node.dtype, *args, attr=loop)
+        elif node.op == "cast":
+            done[node] = half.convert(Value(args[0]), node.dtype, native="float16" in features).node
+        else:
+            done[node] = graph.make(node.op, node.dtype, *args, attr=node.attr)
+    return Function(function.inputs, tuple(done[output] for output in function.outputs))

@@ -1,0 +1,104 @@
+"""What callers see of an op. The language writes it, the manifest stores it, and the runtime reads it."""
+
+import inspect
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from tvmop import dtypes
+from tvmop.promotion import Signature
+
+GRADIENT_SUFFIX = "_backward"
+
+
+class Variant(NamedTuple):
+    """An op at one choice of static attributes and argument dtypes."""
+
+    attrs: tuple[Any, ...]
+    inputs: Signature
+    outputs: Signature
+
+
+class Kernel(NamedTuple):
+    """One compiled function. Its dtypes may be wider than a variant's: the runtime converts on the way."""
+
+    symbol: str
+    inputs: Signature
+    outputs: Signature
+    cost: int  # a rough count of operations per element, weighted by their width
+
+
+class Parameters:
+    """The arguments and static attributes of an op, bound as Python binds them."""
+
+    def __init__(
+        self, name: str, arguments: Sequence[str], defaults: dict[str, Any], attrs: dict[str, Sequence[Any]]
+    ) -> None:
+        self.name, self.arguments, self.defaults = name, tuple(arguments), defaults
+        self.attrs = {attr: tuple(map(freeze, values)) for attr, values in attrs.items()}
+        self.default_attrs = tuple(freeze(defaults.get(attr, values[0])) for attr, values in self.attrs.items())
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        defaults = self.defaults | dict(zip(self.attrs, self.default_attrs, strict=True))
+        kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+        names = (*self.arguments, *self.attrs)
+        declared = [inspect.Parameter(name, kind, default=defaults.get(name, empty)) for name in names]
+        return inspect.Signature(declared, __validate_parameters__=False)  # a keyword-only one may lack a default
+
+    def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Sequence[Any], tuple[Any, ...]]:
+        """A call's operands, and its attribute values."""
+        count = len(self.arguments)
+        if not kwargs and len(args) == count:
+            return args, self.default_attrs
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.name}{self.signature}: {error}") from None
+        bound.apply_defaults()
+        attrs = tuple(map(freeze, bound.args[count:]))
+        for (attr, values), value in zip(self.attrs.items(), attrs, strict=True):
+            if value not in values:
+                raise ValueError(f"{self.name}: {attr}={value!r} is not among the declared values {list(values)}")
+        return bound.args[:count], attrs
+
+
+class Interface(NamedTuple):
+    parameters: Parameters
+    doc: str
+    variants: tuple[Variant, ...]
+    returns_tuple: bool
+    differentiable: tuple[int, ...]  # the arguments that the gradient op has an output for
+    ndim: tuple[int, ...]
+    auto_broadcast: bool = True
+    aliases: tuple[str, ...] = ()
+    refuses_bool: bool = False  # as NumPy's subtract does, rather than promoting to int8
+    natural: tuple[int, ...] = ()  # arguments that may not be negative integers
+
+    @property
+    def name(self) -> str:
+        return self.parameters.name
+
+    def gradient_variant(self, variant: Variant) -> Variant | None:
+        """The variant of the gradient op that differentiates `variant`, if anything in it can be."""
+        moving = [variant.inputs[i] for i in self.differentiable]
+        graded = [variant.outputs[i] for i in graded_outputs(self.variants)]
+        if set(dtypes.FLOATS).isdisjoint(moving) or set(dtypes.FLOATS).isdisjoint(graded):
+            return None
+        grads, gradients = tuple(map(gradient_dtype, graded)), tuple(map(gradient_dtype, moving))
+        return Variant(variant.attrs, grads + variant.inputs, gradients)
+
+
+def gradient_dtype(dtype: str) -> str:
+    """An operand that is a float only in other variants keeps its place in the gradient op, as zeros."""
+    return dtype if dtype in dtypes.FLOATS else "float32"
+
+
+def graded_outputs(variants: tuple[Variant, ...]) -> list[int]:
+    """The outputs that take an upstream gradient: those that are floats in some variant."""
+    return [i for i in range(len(variants[0].outputs)) if any(v.outputs[i] in dtypes.FLOATS for v in variants)]
+
+
+def freeze(value: Any) -> Any:
+    """Lists as tuples, so that attribute values hash, and survive JSON."""
+    return tuple(map(freeze, value)) if isinstance(value, list | tuple) else value

@@ -1,0 +1,34 @@
+"""TIR to machine code, with a plain C ABI and no dependence on TVM's runtime."""
+
+from functools import cache
+from typing import Any
+
+import tvm
+from tvm import tirx
+from tvm.tirx.build import codegen_build
+
+from tvmop.machine import INSTRUCTION_SETS
+from tvmop.native import words
+
+_C_CALLING_CONVENTION = 2
+
+
+@cache
+def _target(isa: str) -> tvm.target.Target:
+    machine = INSTRUCTION_SETS[isa]
+    return tvm.target.Target({
+        "kind": "llvm", "mtriple": f"{machine.machine}-linux-gnu", "mcpu": machine.llvm_cpu,
+        "mattr": list(machine.llvm_attributes), "opt-level": 3,
+    })  # fmt: skip
+
+
+def compile_functions(functions: dict[str, tirx.PrimFunc], llvm_source: str, isa: str) -> Any:
+    """Compile `functions`, inlining the calls that they make into `llvm_source` and tvmop.native.words."""
+    exported = {}
+    imported = tvm.ir.StringImm(words.LLVM_SOURCE + llvm_source)
+    for symbol, function in functions.items():
+        body = function.body if exported else tirx.AttrStmt(0, "pragma_import_llvm", imported, function.body)
+        attributes = {"global_symbol": symbol, "calling_conv": _C_CALLING_CONVENTION, "target": _target(isa)}
+        exported[symbol] = function.with_body(body).with_attr(attributes)
+    lower = tvm.transform.Sequential([tirx.transform.FlattenBuffer(), tirx.transform.LowerIntrin()])
+    return codegen_build(lower(tvm.IRModule(exported)), _target(isa))

@@ -1,0 +1,112 @@
+"""One thread pool for the process.
+
+TVM's own pool hangs after a fork, pins the caller, and starts threads for every calling thread; OpenMP's also hangs
+after a fork. Here the caller works too, and steals what a slow or sleeping worker has not started. A caller that
+finds the pool busy runs its tasks alone.
+"""
+
+from tvm.script import tirx as T
+
+from tvmop.abi import MAX_THREADS
+from tvmop.native.words import address_of, at, call, declare_symbol, declare_words, invoke, set_word, symbol, word
+
+_LINE = 8  # words in a cache line
+_THREADS, _WORKERS, _BUSY, _FUNCTION, _CLOSURE, _TASKS, _TEAM, _JOINED = range(_LINE)
+_TICKETS, _FINISHED, _NEXT_TASKS = _LINE, 2 * _LINE, 3 * _LINE  # two semaphores, then a counter per thread
+_SPINS = 400  # about 100 us: long enough to catch the next call in a loop, short enough to leave an idle process idle
+
+LLVM_SOURCE = declare_words("pool", _NEXT_TASKS + MAX_THREADS * _LINE) + declare_symbol("tvmop_worker")
+_pool = symbol("pool")
+
+
+@T.inline
+def _acquire(semaphore: T.int64) -> None:
+    spins: T.int64 = 0
+    while call("int32", "sem_trywait", semaphore) != 0:
+        spins = spins + 1
+        if spins < _SPINS:
+            call("int32", "sched_yield")
+        elif call("int32", "sem_wait", semaphore) == 0:
+            break
+
+
+@T.inline
+def _work(member: T.int64) -> None:
+    """Each member starts on a contiguous share of its own, which suits the caches, and then helps the others."""
+    team = word(_pool, _TEAM)
+    for offset in range(team):
+        owner = (member + offset) % team
+        counter = at(_pool, _NEXT_TASKS + owner * _LINE)
+        task = call("int64", "fetch_add", counter, 1)
+        while task < word(_pool, _TASKS) * (owner + 1) // team:
+            invoke(word(_pool, _FUNCTION), word(_pool, _CLOSURE), task)
+            task = call("int64", "fetch_add", counter, 1)
+
+
+@T.prim_func
+def tvmop_worker() -> None:
+    while True:
+        _acquire(at(_pool, _TICKETS))
+        member = call("int64", "fetch_add", at(_pool, _JOINED), 1)
+        _work(member)
+        call("int32", "sem_post", at(_pool, _FINISHED))
+
+
+@T.inline
+def _share(function: T.int64, closure: T.int64, tasks: T.int64, wanted: T.int64) -> None:
+    thread = T.alloc_buffer((1,), "int64")
+    while word(_pool, _WORKERS) + 1 < wanted:
+        if call("int32", "pthread_create", address_of(thread), 0, symbol("tvmop_worker"), 0) != 0:
+            break
+        set_word(_pool, _WORKERS, word(_pool, _WORKERS) + 1)
+    team = T.min(wanted, word(_pool, _WORKERS) + 1)
+    set_word(_pool, _FUNCTION, function)
+    set_word(_pool, _CLOSURE, closure)
+    set_word(_pool, _TASKS, tasks)
+    set_word(_pool, _TEAM, team)
+    set_word(_pool, _JOINED, 1)
+    for member in range(team):
+        set_word(_pool, _NEXT_TASKS + member * _LINE, tasks * member // team)
+    for _ in range(team - 1):
+        call("int32", "sem_post", at(_pool, _TICKETS))
+    _work(0)
+    for _ in range(team - 1):
+        if call("int32", "sem_trywait", at(_pool, _TICKETS)) != 0:  # a ticket that nobody took is not waited for
+            _acquire(at(_pool, _FINISHED))
+
+
+@T.prim_func
+def tvmop_parallel(function: T.int64, closure: T.int64, tasks: T.int64) -> None:
+    """Call function(closure, task) for every task."""
+    team = T.min(word(_pool, _THREADS), tasks)
+    taken: T.int64 = 1
+    if team > 1:
+        taken = call("int64", "exchange", at(_pool, _BUSY), 1)
+    if taken == 0:
+        _share(function, closure, tasks, team)
+        call("int64", "exchange", at(_pool, _BUSY), 0)
+    else:
+        for task in range(tasks):
+            invoke(function, closure, task)
+
+
+@T.prim_func
+def tvmop_set_threads(count: T.int64) -> None:
+    set_word(_pool, _THREADS, count)
+
+
+@T.prim_func
+def tvmop_reset_pool() -> None:
+    """For a new process, where no worker exists: at load, and in the child of a fork."""
+    set_word(_pool, _WORKERS, 0)
+    set_word(_pool, _BUSY, 0)
+    call("int32", "sem_init", at(_pool, _TICKETS), 0, 0)
+    call("int32", "sem_init", at(_pool, _FINISHED), 0, 0)
+
+
+FUNCTIONS = {
+    "tvmop_worker": tvmop_worker,
+    "tvmop_parallel": tvmop_parallel,
+    "tvmop_set_threads": tvmop_set_threads,
+    "tvmop_reset_pool": tvmop_reset_pool,
+}

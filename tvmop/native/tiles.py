@@ -1,0 +1,139 @@
+"""The steps that a plan puts around a kernel: moving, converting and summing tiles. All have the kernels' signature."""
+
+from collections.abc import Callable
+from itertools import permutations
+from typing import Any
+
+from tvm import tirx
+from tvm.script import tirx as T
+
+from tvmop import dtypes
+from tvmop.language import graph
+from tvmop.language.graph import Function
+from tvmop.language.value import Value, where
+from tvmop.native.words import address_of, invoke, set_word, word
+from tvmop.vmath.bits import is_finite, shift_left, shift_right
+from tvmop.vmath.doubleword import two_sum
+
+_SIZES = (1, 2, 4, 8)
+_SHORT = 8  # rows of at most this many elements are not worth a vector loop
+
+
+def _view(address: Any, dtype: str) -> Any:
+    return T.decl_buffer((T.int64(2**62),), dtype, data=T.reinterpret(T.handle(dtype).ty, address), align=1)
+
+
+def _move(size: int) -> tirx.PrimFunc:
+    """Copy a tile of `size`-byte items between any strides and alignments."""
+
+    @T.inline
+    def line(source: T.int64, source_stride: T.int64, target: T.int64, target_stride: T.int64, count: T.int64) -> None:
+        old = _view(source, "uint8")
+        new = _view(target, "uint8")
+        for i in range(count):
+            to, at = T.meta_var((T.address_of(new[i * target_stride]), T.address_of(old[i * source_stride])))
+            T.call_extern("handle", "memcpy", to, at, T.int64(size))
+
+    @T.prim_func
+    def move(operands: T.int64, rows: T.int64, columns: T.int64, _: T.int64) -> None:
+        along: T.int64 = 2
+        if columns <= _SHORT and rows > columns:
+            along = 1
+        count = T.Select(along == 2, columns, rows)
+        source_stride = word(operands, along)
+        target_stride = word(operands, 3 + along)
+        for i in range(T.Select(along == 2, rows, columns)):
+            source = word(operands, 0) + i * word(operands, 3 - along)
+            target = word(operands, 3) + i * word(operands, 6 - along)
+            # LLVM vectorises each case for its constant strides.
+            if target_stride == size and source_stride == size:
+                line(source, size, target, size, count)
+            elif target_stride == size and source_stride == 0:
+                line(source, 0, target, size, count)
+            elif target_stride == size and source_stride == -size:
+                line(source, -size, target, size, count)
+            else:
+                line(source, source_stride, target, target_stride, count)
+
+    return move
+
+
+@T.inline
+def _add_onto(add: T.int64, operands: T.int64, distance: T.int64, rows: T.int64, columns: T.int64) -> None:
+    """Add the part of the first operand that is `distance` bytes in onto its start."""
+    three = T.alloc_buffer((9,), "int64")
+    for i in range(9):
+        set_word(address_of(three), i, word(operands, i % 3) + T.Select(i == 3, distance, T.int64(0)))
+    invoke(add, address_of(three), rows, columns, 1)
+
+
+@T.prim_func
+def _sum_rows(operands: T.int64, rows: T.int64, columns: T.int64, add: T.int64) -> None:
+    """Leave the pairwise sum of a tile's rows in its first row."""
+    left: T.int64 = rows
+    while left > 1:
+        half = left // 2
+        left = left - half
+        if word(operands, 1) == columns * word(operands, 2):
+            _add_onto(add, operands, left * word(operands, 1), 1, half * columns)
+        else:
+            _add_onto(add, operands, left * word(operands, 1), half, columns)
+
+
+def _sum_columns(dtype: str) -> tirx.PrimFunc:
+    """Write the pairwise sum of each row of the first operand, which is destroyed, to the second."""
+
+    @T.prim_func
+    def sum_columns(operands: T.int64, rows: T.int64, columns: T.int64, add: T.int64) -> None:
+        left: T.int64 = columns
+        while left > _SHORT:
+            half = left // 2
+            left = left - half
+            _add_onto(add, operands, left * word(operands, 2), rows, half)
+        totals = _view(word(operands, 3), dtype)
+        for row in range(rows):
+            terms = _view(word(operands, 0) + row * word(operands, 1), dtype)
+            total = terms[0]
+            for column in range(1, left):
+                total = total + terms[column]
+            totals[row] = total
+
+    return sum_columns
+
+
+FUNCTIONS = {
+    **{f"tvmop_move_{size}": _move(size) for size in _SIZES},
+    "tvmop_sum_rows": _sum_rows,
+    **{f"tvmop_sum_columns_{dtype}": _sum_columns(dtype) for dtype in ("float32", "float64")},
+}
+
+
+def _swap_bytes(x: Value) -> list[Value]:
+    top = 8 * (x.dtype.itemsize - 1)
+    parts = [shift_left(shift_right(x, shift) & 0xFF, top - shift) for shift in range(0, top + 1, 8)]
+    for part in parts[1:]:
+        parts[0] |= part
+    return parts[:1]
+
+
+def _accumulate(total: Value, error: Value, term: Value) -> list[Value]:
+    exact = two_sum(total, term)
+    return [exact.high, error + where(is_finite(exact.high), exact.low, 0)]
+
+
+def _function(formula: Callable[..., list[Value]], *types: str) -> Function:
+    return Function(types, tuple(result.node for result in formula(*map(Value, graph.parameters(types)))))
+
+
+def kernels() -> dict[str, Function]:
+    """The steps that are formulas themselves."""
+    casts = {
+        f"tvmop_cast_{old}_{new}": Function((old,), (graph.cast(graph.parameters([old])[0], new),))
+        for old, new in permutations(dtypes.ALL, 2)
+    }
+    return {
+        **casts,
+        **{f"tvmop_swap_{size}": _function(_swap_bytes, f"uint{8 * size}") for size in _SIZES[1:]},
+        **{f"tvmop_add_{dtype}": _function(lambda a, b: [a + b], dtype, dtype) for dtype in ("float32", "float64")},
+        "tvmop_accumulate": _function(_accumulate, *["float64"] * 3),
+    }

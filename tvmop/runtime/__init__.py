@@ -1,0 +1,1 @@
+"""Loading and calling built libraries. Nothing here imports tvm, the language or the compiler."""

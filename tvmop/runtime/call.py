@@ -1,0 +1,161 @@
+"""One call of an elementwise op: its arguments checked, its results allocated, and its kernel run."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from tvmop import dtypes
+from tvmop.interface import Interface, Variant
+from tvmop.promotion import Given
+from tvmop.runtime import layout
+from tvmop.runtime.compiled import Compiled
+from tvmop.runtime.layout import Layout, Shape
+from tvmop.runtime.spaces import Array, Space
+
+
+def broadcast_shape(interface: Interface, shapes: Sequence[Shape], scalars: Sequence[bool]) -> Shape:
+    shape = layout.broadcast(*shapes)
+    if shape is None:
+        problem = "do not broadcast"
+    elif interface.auto_broadcast or all(s == shape or scalar for s, scalar in zip(shapes, scalars, strict=True)):
+        return shape
+    else:
+        problem = "must be equal, as the op has auto_broadcast=False"
+    listed = ", ".join(f"{name} {s}" for name, s in zip(interface.parameters.arguments, shapes, strict=True))
+    raise ValueError(f"{interface.name}: the shapes of {listed} {problem}")
+
+
+class Call:
+    """Nothing is written until `run`, and every check comes before it."""
+
+    def __init__(
+        self, interface: Interface, space: Space, operands: Sequence[Any], select: Callable[[tuple[Given, ...]], Variant]
+    ) -> None:
+        self.name, self.space = interface.name, space
+        names = interface.parameters.arguments
+        scalars = [type(x) is float or type(x) is int for x in operands]
+        self.inputs = [x if weak else self.adopt(x, name) for x, name, weak in zip(operands, names, scalars, strict=True)]
+        self.given = tuple([type(x) if weak else dtypes.name_of(x.dtype) for x, weak in zip(self.inputs, scalars, strict=True)])
+        self.variant = select(self.given)
+        if any(scalars):
+            self._convert_scalars(names, select)
+        self.shape = broadcast_shape(interface, [x.shape for x in self.inputs], scalars)
+        for i in interface.natural:
+            if self.variant.inputs[i] in dtypes.SIGNED and type(self.inputs[i]) is np.ndarray:
+                if self.inputs[i].min(initial=0) < 0:
+                    raise ValueError(f"{self.name}: with integers, {names[i]} may not be negative; use a float")
+
+    def _convert_scalars(self, names: Sequence[str], select: Callable[[tuple[Given, ...]], Variant]) -> None:
+        for i, kind in enumerate(self.given):
+            dtype = self.variant.inputs[i]
+            if kind is int and dtype in dtypes.INTEGERS and not _in_range(self.inputs[i], dtype):
+                if not set(self.variant.outputs).isdisjoint(dtypes.INTEGERS):
+                    raise OverflowError(f"{self.name}: {names[i]}={self.inputs[i]} is out of bounds for {dtype}")
+                # Comparisons and division take any Python integer, as NumPy's do.
+                fits = (wide for wide in ("int64", "uint64") if _in_range(self.inputs[i], wide))
+                self.given = (*self.given[:i], next(fits, "float64"), *self.given[i + 1 :])
+                if self.given[i] == "float64" and self.variant.outputs == ("bool",):
+                    self.inputs[i] = np.inf if self.inputs[i] > 0 else -np.inf
+                self.variant = select(self.given)
+        with np.errstate(over="ignore"):
+            for i, (x, dtype) in enumerate(zip(self.inputs, self.variant.inputs, strict=True)):
+                if type(x) is float or type(x) is int:
+                    self.inputs[i] = np.array(x, dtypes.to_numpy(dtype))
+
+    def adopt(self, operand: Any, role: str, adopt: Callable[[Any], Array] | None = None) -> Array:
+        try:
+            array = (adopt or self.space.adopt)(operand)
+            dtypes.name_of(array.dtype)
+        except (TypeError, ValueError) as error:
+            raise (TypeError if isinstance(error, TypeError) else ValueError)(f"{self.name}: {role}: {error}") from None
+        return array
+
+    def expect(self, operand: Any, role: str, shape: Shape, of: str) -> Array:
+        array = self.adopt(operand, role)
+        if array.shape != shape:
+            raise ValueError(f"{self.name}: {role} has shape {array.shape}, but {of} has shape {shape}")
+        return array
+
+    def output(self, operand: Any, role: str, dtype: str) -> Array:
+        """Check an array that the caller gave for results of `dtype`."""
+        array = self.adopt(operand, role, self.space.adopt_output)
+        if not _can_store(dtypes.name_of(array.dtype), dtype):
+            raise TypeError(f"{self.name}: {role} has dtype {array.dtype}, which cannot take a {dtype} result")
+        if array.size and _overlaps_itself(array.shape, array.strides, array.dtype.itemsize):
+            raise ValueError(f"{self.name}: {role} has elements that share memory, as a broadcast view does")
+        return array
+
+    def allocate(self, dtype: str, like: Array | None = None) -> Array:
+        """A new result, with the call's shape or that of the input `like`, and the inputs' order in memory."""
+        shape, models = (self.shape, self.inputs) if like is None else (like.shape, [like])
+        order = None
+        if len(shape) > 1:
+            order = layout.result_order(len(shape), *[(x.shape, x.strides, x.dtype) for x in models])
+        return self.space.empty(shape, dtypes.to_numpy(dtype), order)
+
+    def run(
+        self,
+        kernel: Compiled,
+        inputs: Sequence[Array],
+        outputs: Sequence[Array | None],
+        theirs: Sequence[int] = (),
+        accumulate: bool = False,
+    ) -> None:
+        """`theirs` are the outputs that the caller gave: they may overlap anything, and may be added to."""
+        added = sum(1 << k for k in theirs) if accumulate else 0
+        outputs = [*outputs, *[None] * (len(kernel.outputs) - len(outputs))]
+        if 0 in self.shape:
+            for k, output in enumerate(outputs):
+                if output is not None and output.size and not added >> k & 1:
+                    self.space.clear(output)  # a sum of no terms
+            return
+        passes = [outputs]
+        if theirs:
+            spans = {k: self._span(outputs[k]) for k in theirs}
+            if any(_meet(a, b) for a, b in combinations(spans.values(), 2)):
+                passes = [[o if j == k else None for j, o in enumerate(outputs)] for k in range(len(outputs))]
+            for k, span in spans.items():
+                in_place = len(passes) == 1 and outputs[k].shape == self.shape  # type: ignore[union-attr]
+                inputs = [self._out_of_reach(x, outputs[k], span, in_place) for x in inputs]
+        for wanted in passes:
+            if any(output is not None for output in wanted):
+                self.space.run(kernel, self.shape, inputs, wanted, added)
+
+    def _span(self, array: Array) -> range:
+        if type(array) is np.ndarray and self.space.target != "cpu":
+            return range(0)  # a scalar, which is passed by value
+        return layout.byte_range(self.space.address(array), Layout(array.shape, array.strides, array.dtype))
+
+    def _out_of_reach(self, source: Array, target: Array, span: range, in_place: bool) -> Array:
+        """`source`, or a copy if writing to `target` could change an element of it before that is read."""
+        own = self._span(source)
+        same = own == span and (source.shape, source.strides) == (target.shape, target.strides)
+        return source if not _meet(own, span) or (same and in_place) else self.space.copy(source)
+
+
+def _meet(a: range, b: range) -> bool:
+    return a.start < b.stop and b.start < a.stop
+
+
+def _in_range(number: int, dtype: str) -> bool:
+    return np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
+
+
+@lru_cache
+def _can_store(target: str, result: str) -> bool:
+    """NumPy's same_kind rule."""
+    return bool(np.can_cast(dtypes.compute_type(result), dtypes.compute_type(target), "same_kind"))
+
+
+@lru_cache(maxsize=1024)
+def _overlaps_itself(shape: Shape, strides: Shape, itemsize: int) -> bool:
+    """False for every view that slicing, transposing and reshaping can make."""
+    reach = itemsize
+    for stride, extent in sorted((abs(s), n) for n, s in zip(shape, strides, strict=True) if n > 1):
+        if stride < reach:
+            return True
+        reach += stride * (extent - 1)
+    return False

@@ -1,0 +1,67 @@
+"""The native runtime that ships with the package. Every library in the process shares it, and its one pool."""
+
+import ctypes
+import os
+from functools import cache
+
+from tvmop import abi, machine
+
+BUILT = os.path.join(os.path.dirname(os.path.abspath(abi.__file__)), "built")
+
+
+def file_name(isa: str) -> str:
+    return f"runtime-{isa}.so"
+
+
+@cache
+def library() -> ctypes.CDLL:
+    paths = [os.path.join(BUILT, file_name(isa)) for isa in machine.runnable()]
+    path = next(filter(os.path.exists, paths), None)
+    if path is None:
+        raise FileNotFoundError(
+            f"tvmop's runtime is not built for this CPU ({paths[0]} is missing): run `make`, or reinstall tvmop here"
+        )
+    runtime = ctypes.CDLL(path)
+    runtime.tvmop_run.restype = None
+    runtime.tvmop_set_threads(ctypes.c_int64(get_num_threads()))
+    runtime.tvmop_reset_pool()
+    os.register_at_fork(after_in_child=runtime.tvmop_reset_pool)
+    return runtime
+
+
+def address_in(shared: ctypes.CDLL, symbol: str) -> int:
+    return ctypes.addressof(ctypes.c_char.in_dll(shared, symbol))
+
+
+@cache
+def address(name: str) -> int:
+    return address_in(library(), f"tvmop_{name}")
+
+
+_requested: int | None = None
+
+
+def get_num_threads() -> int:
+    """How many threads a large call uses, the caller's included."""
+    return _requested or _default_threads()
+
+
+def set_num_threads(count: int) -> None:
+    """Set how many threads a large call uses. Results do not depend on it."""
+    global _requested
+    if not hasattr(count, "__index__"):
+        raise TypeError(f"set_num_threads: the count must be an integer, not {count!r}")
+    if count < 1:
+        raise ValueError(f"set_num_threads: the count must be at least 1, not {count}")
+    _requested = min(int(count), abi.MAX_THREADS)
+    library().tvmop_set_threads(ctypes.c_int64(_requested))
+
+
+@cache
+def _default_threads() -> int:
+    ours, openmp = os.environ.get("TVMOP_NUM_THREADS", "").strip(), os.environ.get("OMP_NUM_THREADS", "")
+    if ours and not (ours.isdecimal() and int(ours)):
+        raise ValueError(f"TVMOP_NUM_THREADS must be a positive integer, not {ours!r}")
+    setting = ours or openmp.split(",")[0].strip()  # OpenMP's is a list, outermost level first
+    count = int(setting) if setting.isdecimal() else 0
+    return min(count or len(os.sched_getaffinity(0)), abi.MAX_THREADS)

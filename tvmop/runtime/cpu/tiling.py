@@ -1,0 +1,89 @@
+"""Cuts a call into tiles that fit the cache, and groups the tiles into tasks.
+
+Nothing here looks at the number of threads, so sums are added in the same order however many there are.
+"""
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+from tvmop import abi
+from tvmop.runtime.layout import Axis, Shape, ceil_div
+
+TASK_WORK = 1 << 19  # in units of Kernel.cost: a few microseconds
+MAX_TILE = 8192
+_MIN_TILE = 256
+_COLUMN_STEP = 64  # a whole number of vectors
+_MAX_CHUNKS = 64
+_SUMMED_ROWS = 8  # rows that are added in the cache before each visit to an accumulator
+
+
+class Level(NamedTuple):
+    """A loop over tiles. It advances `size` elements along axis number `axis`."""
+
+    axis: int
+    count: int  # type: ignore[assignment]
+    size: int
+
+
+class Tiling(NamedTuple):
+    axes: list[Axis]  # the last two are a tile's rows and columns
+    rows: int
+    columns: int
+    outer: list[Level]  # tasks that differ in these never add to the same element
+    inner: list[Level]
+    accumulated: list[int]  # outputs that are summed over more than one tile
+    groups: int
+    chunks: int
+
+    def kept_size(self, operand: int) -> int:
+        return _kept_size(self.axes, operand)
+
+
+def tile_size(cost: int) -> int:
+    return min(MAX_TILE, max(_MIN_TILE, 1 << (2 * TASK_WORK // cost).bit_length()))
+
+
+def cut(merged: Sequence[Axis], itemsizes: Shape, outputs: Sequence[int], cost: int, budget: int) -> Tiling:
+    """Tiles of about `budget` elements. `outputs` are the operands that are written."""
+    unit = Axis(1, (0,) * len(itemsizes))
+    *others, columns = merged or [unit]
+    others = others or [unit]
+
+    def summed(axis: Axis) -> bool:
+        return axis.extent > 1 and any(axis.strides[output] == 0 for output in outputs)
+
+    def transposed(axis: Axis) -> bool:
+        steps = zip(axis.strides, columns.strides, itemsizes, strict=True)
+        return any(abs(down) == size and abs(across) > size for down, across, size in steps)
+
+    def merit(index: int) -> tuple[int, ...]:
+        axis = others[index]
+        return min(axis.extent * columns.extent, _MIN_TILE), transposed(axis), summed(axis), index
+
+    rows = others.pop(max(range(len(others)), key=merit))
+    whole_sum = rows.extent if rows.extent <= 4 * _SUMMED_ROWS else _SUMMED_ROWS
+    least_rows = min(rows.extent, 64) if transposed(rows) else whole_sum if summed(rows) else 1
+    width = min(columns.extent, max(1, budget // least_rows // _COLUMN_STEP) * _COLUMN_STEP)
+    height = min(rows.extent, max(1, budget // width))
+
+    axes = [*others, rows, columns]
+    sizes = [*[1] * len(others), height, width]
+    levels = [Level(i, ceil_div(a.extent, size), size) for i, (a, size) in enumerate(zip(axes, sizes, strict=True))]
+    levels = [level for level in levels if level.count > 1]
+    inner = [level for level in levels if summed(axes[level.axis])]
+    outer = [level for level in levels if level not in inner]
+    accumulated = [output for output in outputs if any(axes[level.axis].strides[output] == 0 for level in inner)]
+
+    total = prod(axis.extent for axis in axes)
+    tasks = total * cost // TASK_WORK
+    tasks = min(tasks, abi.MAX_THREADS * 4) if tasks >= abi.MIN_TASKS else 1
+    groups = min(tasks, prod(level.count for level in outer))
+    # Each chunk has accumulators of its own, which must stay small beside the work.
+    affordable = total // (32 * sum(_kept_size(axes, output) for output in accumulated)) if accumulated else 1
+    chunks = min(ceil_div(min(tasks, _MAX_CHUNKS), groups), prod(level.count for level in inner), max(1, affordable))
+    return Tiling(axes, height, width, outer, inner, accumulated, groups, chunks)
+
+
+def _kept_size(axes: Sequence[Axis], operand: int) -> int:
+    return prod(axis.extent for axis in axes if axis.strides[operand])

@@ -1,0 +1,110 @@
+"""Makes a real numpy.ufunc of an op's kernels, through NumPy's C API."""
+
+import ctypes
+from array import array
+from collections.abc import Callable, Sequence
+from ctypes import POINTER, c_char_p, c_int, c_void_p, py_object
+from typing import Any
+
+import numpy as np
+from numpy._core._multiarray_umath import _UFUNC_API  # type: ignore[import-not-found]
+
+from tvmop import dtypes
+from tvmop.interface import Variant
+from tvmop.promotion import Given
+from tvmop.runtime.compiled import Compiled
+from tvmop.runtime.cpu import native, planner, tiling
+from tvmop.runtime.cpu.program import Program
+from tvmop.runtime.layout import Axis
+
+_function = ctypes.PYFUNCTYPE
+_open_capsule = _function(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
+_new_capsule = _function(py_object, c_void_p, c_char_p, c_void_p)(("PyCapsule_New", ctypes.pythonapi))
+_keep = _function(None, py_object)(("Py_IncRef", ctypes.pythonapi))
+_api = ctypes.cast(_open_capsule(_UFUNC_API, None), POINTER(c_void_p))
+_from_loops = _function(py_object, *[c_void_p] * 3, *[c_int] * 4, c_char_p, c_char_p, c_int)(_api[1])
+_register_loop = _function(c_int, py_object, c_int, c_void_p, c_void_p, c_void_p)(_api[2])
+_add_promoter = _function(c_int, py_object, py_object, py_object)(_api[44])
+_Promoter = _function(c_int, c_void_p, *[POINTER(c_void_p)] * 3)
+_PROMOTER_CAPSULE = b"numpy._ufunc_promoter"
+_NO_IDENTITY = -1
+_WEAK = {"_PyLongDType": int, "_PyFloatDType": float}
+
+
+def create(
+    name: str,
+    doc: str,
+    variants: Sequence[Variant],
+    find_kernel: Callable[[Variant], Compiled],
+    select: Callable[[tuple[Given, ...]], Variant],
+) -> np.ufunc:
+    inputs, outputs = len(variants[0].inputs), len(variants[0].outputs)
+    loop = native.address("ufunc_loop")
+    borrowed: list[Any] = []  # NumPy keeps pointers to all of this, and has no way to say when it is done
+    _keep(borrowed)
+
+    def lend(buffer: Any) -> int:
+        borrowed.append(buffer)
+        return int(buffer.buffer_info()[0])
+
+    def loop_data(variant: Variant) -> int:
+        return lend(_loop_data(variant, find_kernel(variant), lend))
+
+    def type_numbers(variant: Variant) -> list[int]:
+        return [dtypes.to_numpy(dtype).num for dtype in variant.inputs + variant.outputs]
+
+    # bfloat16 is not NumPy's own. Its loops are added when the first such array arrives.
+    foreign = {variant for variant in variants if "bfloat16" in variant.inputs + variant.outputs}
+    own = [variant for variant in variants if variant not in foreign]
+    types = lend(array("b", [number for variant in own for number in type_numbers(variant)]))
+    texts = [name.encode(), doc.encode()]
+    borrowed += texts
+    loops, data = lend(array("q", [loop] * len(own))), lend(array("q", map(loop_data, own)))
+    ufunc = _from_loops(loops, data, types, len(own), inputs, outputs, _NO_IDENTITY, *texts, 0)
+
+    @_Promoter
+    def promote(_: int, given: Any, fixed: Any, chosen: Any) -> int:
+        """Give the ufunc the op's own promotion. Dtypes that are left as they came get NumPy's search, and its error."""
+        classes = [ctypes.cast(p, py_object).value if p else None for p in given[: inputs + outputs]]
+        try:
+            if all(classes[:inputs]) and not any(fixed[: inputs + outputs]):
+                variant = select(tuple(_WEAK.get(c.__name__) or dtypes.name_of(c.type) for c in classes[:inputs]))
+                if variant in foreign:
+                    numbers = lend(array("i", type_numbers(variant)))
+                    _register_loop(ufunc, dtypes.to_numpy("bfloat16").num, loop, numbers, loop_data(variant))
+                    foreign.remove(variant)
+                classes = [type(dtypes.to_numpy(dtype)) for dtype in variant.inputs + variant.outputs]
+        except TypeError:
+            pass
+        for position, dtype_class in enumerate(classes):
+            if dtype_class is not None:
+                _keep(dtype_class)
+            chosen[position] = dtype_class and id(dtype_class)
+        return 0
+
+    borrowed.append(promote)
+    _add_promoter(ufunc, (None,) * (inputs + outputs), _new_capsule(promote, _PROMOTER_CAPSULE, None))
+    return ufunc
+
+
+def _loop_data(variant: Variant, kernel: Compiled, lend: Callable[[Any], int]) -> "array[int]":
+    """The fields of tvmop.abi.Loop."""
+    operands = [dtypes.to_numpy(dtype) for dtype in variant.inputs + variant.outputs]
+    itemsizes, inputs = tuple(dtype.itemsize for dtype in operands), len(variant.inputs)
+    cost = planner.cost_of(kernel, operands)
+
+    def line_plan(strides: tuple[int, ...]) -> list[int]:
+        def attempt(budget: int) -> Program:
+            program = Program(tiling.cut([Axis(1 << 40, strides)], itemsizes, (), cost, budget))
+            tiles = [program.operand(i, (0, strides[i]), dtype) for i, dtype in enumerate(operands)]
+            planner.call_kernel(program, kernel, tiles[:inputs], dict(enumerate(tiles[inputs:])), set())
+            return program
+
+        plan = planner.fit(attempt, cost)
+        return [lend(plan), len(plan)]
+
+    direct = kernel.inputs == variant.inputs and kernel.outputs[: len(variant.outputs)] == variant.outputs
+    header = [inputs, len(operands), kernel.address * direct, (1 << len(variant.outputs)) - 1]
+    any_strides = tuple(2 * size for size in itemsizes)  # the loop overwrites them
+    grain = max(1, tiling.TASK_WORK // cost)
+    return array("q", [*header, grain, *line_plan(itemsizes), *line_plan(any_strides), *itemsizes])

@@ -1,0 +1,68 @@
+"""Where a call's arrays live. A space adopts the caller's arrays, allocates results, and runs kernels on both."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tvmop.runtime.compiled import Compiled
+from tvmop.runtime.cpu import launch
+from tvmop.runtime.layout import Shape
+
+Array = Any  # has NumPy's shape, strides, dtype, ndim and size, wherever its data is
+
+
+class Space:
+    """NumPy's arrays, and whatever converts to them."""
+
+    target = "cpu"
+
+    def adopt(self, operand: Any) -> Array:
+        """The operand as an array, without a copy if it is one."""
+        if is_labelled(operand):
+            raise TypeError(f"a {type(operand).__name__} would lose its mask or labels here; pass its plain values")
+        return np.asarray(operand)
+
+    def adopt_output(self, operand: Any) -> Array:
+        if not isinstance(operand, np.ndarray):
+            raise TypeError(f"it must be a NumPy array, like the inputs, not {type(operand).__name__}")
+        if not operand.flags.writeable:
+            raise ValueError("it is read-only")
+        return self.adopt(operand)
+
+    def export(self, array: Array) -> Any:
+        """A result that this space allocated, as the caller's kind of array."""
+        return array if array.ndim else array[()]
+
+    def empty(self, shape: Shape, dtype: np.dtype, order: Sequence[int] | None) -> Array:
+        if order is None:
+            return np.empty(shape, dtype)
+        return np.empty([shape[axis] for axis in order], dtype).transpose(np.argsort(order))
+
+    def copy(self, array: Array) -> Array:
+        return array.copy("K")
+
+    def clear(self, array: Array) -> None:
+        array[...] = 0
+
+    def address(self, array: Array) -> int:
+        return launch.address(array)
+
+    def run(
+        self, kernel: Compiled, shape: Shape, inputs: Sequence[Array], outputs: Sequence[Array | None], accumulate: int
+    ) -> None:
+        launch.run(kernel, shape, inputs, outputs, accumulate)
+
+
+NUMPY = Space()
+_PLAIN = (np.ndarray, np.memmap, int, float, bool, list, tuple, type(None))
+
+
+def is_labelled(operand: Any) -> bool:
+    """Whether the operand carries more than values (a mask, an index, units) and has NumPy's hooks to keep it."""
+    kind = type(operand)
+    return kind not in _PLAIN and getattr(kind, "__array_ufunc__", None) is not None
+
+
+def space_of(name: str, operands: Sequence[Any]) -> Space:
+    return NUMPY

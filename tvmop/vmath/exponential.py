@@ -1,0 +1,93 @@
+"""exp and its relatives: x = k ln 2 + r, a polynomial for e**r, and a scaling by 2**k."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tvmop.language.value import Value, rare, where
+from tvmop.vmath.bits import at_least, at_most, copysign, floor, fma, from_shifted, on_cuda, power_of_two, precision, shifter
+from tvmop.vmath.doubleword import DoubleWord, fast_two_sum, split_for_products, two_sum
+from tvmop.vmath.polynomials import LN2, polynomial
+
+
+class Exponent(NamedTuple):
+    """A whole number k, held as k + shifter."""
+
+    shifted: Value
+
+    @property
+    def k(self) -> Value:
+        return self.shifted - shifter(self.shifted)
+
+    def minus(self, n: int) -> "Exponent":
+        return Exponent(self.shifted - n)
+
+    def scale_in_range(self, mantissa: Value) -> Value:
+        return mantissa * from_shifted(self.shifted)
+
+    def scale(self, mantissa: Value) -> Value:
+        """mantissa * 2**k for any k, rounded once. Far out of range the mantissa, which may be NaN, is ignored."""
+        k, limit = self.k, np.finfo(mantissa.dtype).maxexp - 2
+        half = floor(k * 0.5)
+        in_two_steps = mantissa * power_of_two(half) * power_of_two(k - half)
+        extreme = where(abs(k) > 2 * limit, at_least(k, 0) * float(np.finfo(k.dtype).max), in_two_steps)
+        return rare(abs(k) > limit, extreme, self.scale_in_range(mantissa))
+
+
+def _reduce(x: Value) -> tuple[Exponent, Value, Value]:
+    """k, and r as an exact part and a small correction."""
+    exponent = Exponent(fma(x, float(1 / LN2), shifter(x)))
+    short, rest = split_for_products(LN2, x)
+    return exponent, fma(exponent.k, -short, x), exponent.k * -rest
+
+
+def exp_parts(x: Value) -> tuple[Value, Exponent]:
+    exponent, exact, _ = _reduce(x)
+    r = fma(exponent.k, -split_for_products(LN2, x)[1], exact)
+    return fma(r * r, polynomial("exp", r), r) + 1, exponent
+
+
+def _expm1_parts(x: Value, low: Value | None, fit: str) -> tuple[DoubleWord, Exponent]:
+    exponent, exact, correction = _reduce(x)
+    r = fast_two_sum(exact, correction if low is None else correction + low)
+    return DoubleWord(r.high, fma(r.high * r.high, polynomial(fit, r.high), fma(r.low, r.high, r.low))), exponent
+
+
+def precise_exp_parts(x: Value, low: Value | None = None) -> tuple[DoubleWord, Exponent]:
+    """e**(x + low), with a mantissa good to a fraction of an ULP."""
+    excess, exponent = _expm1_parts(x, low, "exp")
+    leading = fast_two_sum(1, excess.high)
+    return DoubleWord(leading.high, leading.low + excess.low), exponent
+
+
+def exp_of(x: DoubleWord, factor: Value | float | None = None) -> Value:
+    """factor * e**x. The factor joins before the scaling, so a result in range never passes through one that is not."""
+    mantissa, exponent = precise_exp_parts(x.high, x.low)
+    return exponent.scale(mantissa.rounded() if factor is None else fma(mantissa.high, factor, mantissa.low * factor))
+
+
+@on_cuda("exp")
+def exp(x: Value) -> Value:
+    mantissa, exponent = exp_parts(x)
+    return exponent.scale(mantissa)
+
+
+def exp2_parts(x: Value) -> tuple[Value, Exponent]:
+    exponent = Exponent(x + shifter(x))
+    r = x - exponent.k
+    return fma(r, polynomial("exp2", r), 1), exponent
+
+
+@on_cuda("exp2")
+def exp2(x: Value) -> Value:
+    mantissa, exponent = exp2_parts(x)
+    return exponent.scale(mantissa)
+
+
+@on_cuda("expm1")
+def expm1(x: Value) -> Value:
+    """2**k ((1 - 2**-k) + (e**r - 1))."""
+    negligible = precision(x) + 3
+    excess, exponent = _expm1_parts(at_least(x, -negligible), None, "expm1")
+    start = two_sum(1, -power_of_two(-at_most(exponent.k, negligible)))
+    return copysign(exponent.scale(start.plus_smaller(excess).rounded()), x)

@@ -1,0 +1,86 @@
+"""polygamma, as (-1)**(n + 1) Z(n, x) with Z = n! zeta(n + 1, x). Orders 1 to 3 have polynomials of their own."""
+
+from math import factorial
+
+import numpy as np
+
+from tvmop.language.loops import while_loop
+from tvmop.language.value import Value, rare, where
+from tvmop.vmath.bits import by_precision, floor, fma, is_odd, precision, rint
+from tvmop.vmath.doubleword import DoubleWord, exactly, fast_two_sum, reciprocal, two_sum
+from tvmop.vmath.exponential import exp, exp_of
+from tvmop.vmath.gamma import FAR, digamma, pi_cotangent, stirling
+from tvmop.vmath.logarithm import log1p, precise_log
+from tvmop.vmath.polynomials import PI, TABLES, polynomial, precise_polynomial
+
+_FITTED_ORDERS = (1, 2, 3)
+
+
+def _fitted_positive(n: int, x: Value) -> Value:
+    inverse = reciprocal(x)
+    r = inverse.high
+
+    def over_power(numerator: DoubleWord, exponent: int) -> Value:
+        for _ in range(exponent):
+            numerator = numerator * inverse
+        return numerator.rounded()
+
+    correction = r * fma(r, polynomial(f"polygamma{n}_far", r * r), factorial(n) / 2)
+    far = over_power(fast_two_sum(factorial(n - 1), correction), n)
+    fit = precise_polynomial(f"polygamma{n}_near", x)
+    near = over_power(two_sum(fma(x, fit.high, x * fit.low), factorial(n)), n + 1)
+    return rare(x < FAR, where(near != near, np.inf, near), where(x == np.inf, 0, far))
+
+
+def _fitted(n: int, x: Value) -> Value:
+    mirror = _fitted_positive(n, where(x < 0, 1 - x, x))
+    c, pi_squared = pi_cotangent(x), exactly(PI * PI, x)
+    # The sum of n! / (x + k)**(n + 1) over all integers k, from the derivatives of the cotangent.
+    periodic = c * c + pi_squared
+    periodic = periodic if n == 1 else (periodic * (c if n == 2 else c * c * 3 + pi_squared)).scaled(2)
+    total = periodic.rounded()
+    total = where(total != total, np.inf if n % 2 else -np.inf, total)  # only a tiny x overflows
+    return rare(x < 0, total - mirror if n % 2 else total + mirror, mirror)
+
+
+def _general_positive(n: Value, x: Value) -> Value:
+    """Euler and Maclaurin's summation, with the terms taken relative to the first so that none overflows."""
+    s = n + 1
+    asymptotic = s + by_precision(x, 4, 10)
+
+    def step(k: Value, term: Value, total: Value, error: Value) -> tuple[Value, ...]:
+        added = two_sum(total, term)
+        return k + 1, exp(-s * log1p((k + 1) / x)), added.high, error + added.low
+
+    def unfinished(k: Value, term: Value, *_: Value) -> Value:
+        return (x + k < asymptotic) & (term > 2.0 ** -(precision(x) + 4))
+
+    k, term, total, error = while_loop(unfinished, step, (np.zeros_like(x), 1.0, 0.0, 0.0), max_steps=64)
+    r, series = 1 / (x + k), np.zeros_like(x)
+    for j, weight in reversed(list(enumerate(TABLES["euler_maclaurin"][: by_precision(x, 5, 12)]))):
+        series = fma(series * ((s + (2 * j + 1)) * r), (s + (2 * j + 2)) * r, weight)
+    tail = where(x + k < asymptotic, 0, term * ((x + k) / n + fma(series, s * r, 0.5)))
+    size = exp_of((stirling(s, precise_log(s)) - precise_log(x) * n).normalised(), (total + (error + tail)) / x)
+    return where(x == np.inf, 0, size)
+
+
+def _general(n: Value, x: Value) -> Value:
+    """A negative x splits the sum into its terms right of zero and those left of it: three positive arguments."""
+    offset, negative = x - rint(x), x < 0
+    right, left = where(offset > 0, offset, 1 + offset), where(offset > 0, 1 - offset, -offset)
+    sign = where(is_odd(n), 1, -np.ones_like(x))
+
+    def step(index: Value, total: Value) -> tuple[Value, Value]:
+        at = where(index == 0, where(negative, right, x), where(index == 1, left, 1 - x))
+        return index + 1, fma(_general_positive(n, at), where(index == 0, 1, where(index == 1, sign, -sign)), total)
+
+    return while_loop(lambda index, _: negative | (index == 0), step, (np.zeros_like(x), 0.0), max_steps=3)[1]
+
+
+def polygamma(n: Value, x: Value) -> Value:
+    """Each order that some lane has is computed. A constant order leaves one branch, and no test."""
+    size = rare((n > _FITTED_ORDERS[-1]) & (floor(n) == n), _general(n, x), np.full_like(x, np.nan))
+    for order in _FITTED_ORDERS:
+        size = rare(n == order, _fitted(order, x), size)
+    size = where((x <= 0) & (floor(x) == x) & (n > 0) & (floor(n) == n), np.inf, size)
+    return rare(n == 0, digamma(x), where(is_odd(n), size, -size))

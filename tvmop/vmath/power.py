@@ -1,0 +1,65 @@
+"""Powers and roots."""
+
+import numpy as np
+
+from tvmop.language.loops import while_loop
+from tvmop.language.value import Value, rare, where
+from tvmop.vmath.bits import (
+    copysign, flip_sign, floor, fma, is_finite, is_odd, is_positive_finite, on_cuda, power_of_two, rint, shift_right, sqrt,
+)  # fmt: skip
+from tvmop.vmath.doubleword import residual, two_product
+from tvmop.vmath.exponential import exp_of
+from tvmop.vmath.logarithm import decompose, precise_log
+from tvmop.vmath.polynomials import polynomial
+
+
+def power(x: Value, y: Value) -> Value:
+    """exp(y log|x|) in double words, so results that a float can hold come out exact. The edges are C's."""
+    size = abs(x)
+    usual = exp_of(precise_log(size) * y)
+    unbounded = (size == 0) | (size == np.inf) | (abs(y) == np.inf)
+    edge = where(size == 1, 1, where(unbounded, where((size < 1) == (y < 0), np.inf, 0), usual)).astype(x.dtype)
+    whole = floor(y) == y
+    edge = where(whole & is_odd(y), flip_sign(edge, x), edge)
+    undefined = (x != x) | (y != y) | (is_positive_finite(-x) & ~whole)
+    edge = where((x == 1) | (y == 0), 1, where(undefined, np.nan, edge))
+    return rare(~(is_positive_finite(x) & is_finite(y)), edge, usual)
+
+
+def integer_power(x: Value, y: Value) -> Value:
+    """By squaring, wrapping on overflow. A negative exponent truncates toward zero."""
+
+    def step(result: Value, square: Value, bits: Value) -> tuple[Value, ...]:
+        return where((bits & 1) != 0, result * square, result), square * square, shift_right(bits, 1)
+
+    width = 8 * x.dtype.itemsize
+    exponent = where(y < 0, y & 1, y)
+    result = while_loop(lambda _, __, bits: bits != 0, step, (np.ones_like(x), x, exponent), max_steps=width)[0]
+    return where((y < 0) & (abs(x) != 1), 0, result)
+
+
+@on_cuda("cbrt")
+def cbrt(x: Value) -> Value:
+    """A polynomial gives half the bits, and one step of Newton's method the rest."""
+    k, f = decompose(abs(x))
+    thirds = rint(k * (1 / 3))
+    left = fma(thirds, -3, k)
+    root = polynomial("cbrt", f) * fma(left, fma(left, (2 ** (1 / 3) + 2 ** (-1 / 3)) / 2 - 1, (2 ** (1 / 3) - 2 ** (-1 / 3)) / 2), 1)
+    square = two_product(root, root)
+    error = fma(-square.low, root, residual((1 + f) * power_of_two(left), square.high, root))
+    root = (root + error / (3 * square.high)) * power_of_two(thirds)
+    return where(is_positive_finite(abs(x)), copysign(root, x), x)
+
+
+def hypot(x: Value, y: Value) -> Value:
+    a, b = abs(x), abs(y)
+    larger, smaller = where(a > b, a, b), where(a > b, b, a)
+    edge, jump = (2.0 ** (np.finfo(x.dtype).maxexp * fraction // 8) for fraction in (3, 6))
+
+    def rescale(value: Value, factor: float) -> Value:
+        return where(larger > edge, value * (1 / factor), where(larger < 1 / edge, value * factor, value))
+
+    a, b = rescale(larger, jump), rescale(smaller, jump)
+    careful = where((abs(x) == np.inf) | (abs(y) == np.inf), np.inf, rescale(sqrt(fma(a, a, b * b)), 1 / jump))
+    plain = sqrt(fma(larger, larger, smaller * smaller))
+    return rare(~((plain < edge) & (plain > 1 / edge)), careful, plain)
