@@ -2,9 +2,7 @@
 
 import math
 
-import numpy as np
-
-from tvmop.language.value import Value, rare, where
+from tvmop.language.value import Value, where
 from tvmop.registry.declare import FLOATS, NUMBERS, SPECIAL, helper, op
 from tvmop.vmath import bits, exponential, logarithm
 from tvmop.vmath import power as powers
@@ -78,19 +76,21 @@ def xlog1py(x: Value, y: Value) -> Value:
     return _times_log(x, log1p(y), y)
 
 
-@helper(lambda g, _, x, y: (where(y != 0, g * y * power_slope(x, y - 1), 0), g * (power(x, y - 1) + y * exponent_slope(x, y - 1))))
-def power_slope(x: Value, y: Value) -> Value:
-    """y * x**(y - 1), from the power that the forward pass computes wherever that is an ordinary number."""
-    result = powers.power(x, y)
-    ordinary = bits.is_finite(result / x) & (abs(result) >= float(np.finfo(x.dtype).tiny))
-    return where(y == 0, 0, y * rare(~ordinary, powers.power(x, y - 1), result / x))
+def _mixed_slope(x: Value, y: Value) -> Value:
+    return power(x, y - 1) + y * exponent_slope(x, y - 1)
 
 
+@helper(lambda g, _, x, y: (where(y != 0, g * y * base_slope(x, y - 1), 0), g * _mixed_slope(x, y)))
+def base_slope(x: Value, y: Value) -> Value:
+    return powers.base_slope(x, y)
+
+
+@helper(lambda g, slope, x, y: (g * _mixed_slope(x, y), where(slope != 0, g * slope * log(x), 0)))
 def exponent_slope(x: Value, y: Value) -> Value:
-    return where((x != 0) | ~(y >= 0), power(x, y) * log(x), 0)
+    return powers.exponent_slope(x, y)
 
 
-@op(NUMBERS, lambda g, _, x, y: (g * power_slope(x, y), g * exponent_slope(x, y)), aliases=["pow"], natural=(1,))
+@op(NUMBERS, lambda g, _, x, y: (g * base_slope(x, y), g * exponent_slope(x, y)), aliases=["pow"], natural=(1,))
 def power(x: Value, y: Value) -> Value:
     """x**y. The gradient in x is 0 where y is 0, and that in y is 0 where x is 0 and y is not negative."""
     return powers.power(x, y) if x.is_float else powers.integer_power(x, y)

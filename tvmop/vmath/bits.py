@@ -43,7 +43,7 @@ def rint(x: Value) -> Value:
     return instruction("rint", x)
 
 
-def copysign(magnitude: Any, sign: Value) -> Value:
+def copysign(magnitude: Any, sign: Any) -> Value:
     return instruction("copysign", magnitude, sign)
 
 

@@ -25,12 +25,12 @@ class Exponent(NamedTuple):
     def scale_in_range(self, mantissa: Value) -> Value:
         return mantissa * from_shifted(self.shifted)
 
-    def scale(self, mantissa: Value) -> Value:
-        """mantissa * 2**k for any k, rounded once. Far out of range the mantissa, which may be NaN, is ignored."""
+    def scale(self, mantissa: Value, sign: Value | float = 1.0) -> Value:
+        """mantissa * 2**k for any k, rounded once. Far out of range the mantissa is noise, and `sign` stands in."""
         k, limit = self.k, np.finfo(mantissa.dtype).maxexp - 2
         half = floor(k * 0.5)
         in_two_steps = mantissa * power_of_two(half) * power_of_two(k - half)
-        extreme = where(abs(k) > 2 * limit, at_least(k, 0) * float(np.finfo(k.dtype).max), in_two_steps)
+        extreme = where(abs(k) > 2 * limit, copysign(at_least(k, 0) * np.finfo(k.dtype).max, sign), in_two_steps)
         return rare(abs(k) > limit, extreme, self.scale_in_range(mantissa))
 
 
@@ -63,7 +63,9 @@ def precise_exp_parts(x: Value, low: Value | None = None) -> tuple[DoubleWord, E
 def exp_of(x: DoubleWord, factor: Value | float | None = None) -> Value:
     """factor * e**x. The factor joins before the scaling, so a result in range never passes through one that is not."""
     mantissa, exponent = precise_exp_parts(x.high, x.low)
-    return exponent.scale(mantissa.rounded() if factor is None else fma(mantissa.high, factor, mantissa.low * factor))
+    if factor is None:
+        return exponent.scale(mantissa.rounded())
+    return exponent.scale(fma(mantissa.high, factor, mantissa.low * factor), sign=factor)
 
 
 @on_cuda("exp")

@@ -10,7 +10,7 @@ import numpy as np
 
 from tvmop.language.value import Value, rare, where
 from tvmop.vmath.bits import flip_sign, floor, fma, is_positive_finite, precision, rint
-from tvmop.vmath.doubleword import DoubleWord, choose, exactly, reciprocal, widen
+from tvmop.vmath.doubleword import DoubleWord, choose, exactly, reciprocal, two_sum, widen
 from tvmop.vmath.logarithm import log, log1p, log_parts
 from tvmop.vmath.polynomials import (
     DIGAMMA_ROOT, HALF_LOG_2PI, PI, coefficients, polynomial, precise_polynomial,
@@ -71,12 +71,14 @@ def digamma(x: Value) -> Value:
     size, root = abs(x), exactly(DIGAMMA_ROOT, x)
     logarithm = log_parts(size)
     far = DoubleWord(logarithm.high, logarithm.low - _digamma_deficit(size))
-    distance, fit = (size - root.high) - root.low, precise_polynomial("digamma_near", size)
-    positive = rare(size < FAR, fma(distance, fit.high, distance * fit.low) / size, far.rounded())
+    distance = two_sum(size, -root.high).plus_smaller(-root.low)
+    near = distance * precise_polynomial("digamma_near", size).rounded() / size
+    positive = rare(size < FAR, near.rounded(), far.rounded())
+    tiny = 2.0 ** -(precision(x) + 2)
     # digamma(-a) = digamma(a) + 1/a + pi cot(pi a)
     reflected = (choose(size < FAR, widen(positive), far) + 1 / size + pi_cotangent(size)).rounded()
-    edge = where(size < 2.0 ** -(precision(x) + 2), -1 / x, where(x == np.inf, x, where(floor(x) == x, np.nan, reflected)))
-    return rare(~is_positive_finite(x), edge, positive)
+    edge = where(size < tiny, -1 / x, where(x == np.inf, x, where(floor(x) == x, np.nan, reflected)))
+    return rare(~((x >= tiny) & (x < np.inf)), edge, positive)
 
 
 def digamma_increase(x: Value, step: Value) -> Value:

@@ -84,11 +84,14 @@ def sigmoid_slope(x: Value) -> Value:
     return decay / fma(decay, decay + 2, 1)
 
 
-def sigmoid_of_difference(a: Value, b: Value) -> Value:
-    """sigmoid(a - b) with the difference exact, and 1/2 for equal infinities."""
+def _decay_between(a: Value, b: Value) -> Value:
+    """exp(-|a - b|) with the difference exact, and 1 for equal infinities."""
     difference = two_sum(a, -b)
-    decay = exp_of(choose(difference.high < 0, difference, -difference))
-    return where(a == b, 0.5, _logistic(difference.high, decay))
+    return where(a == b, 1, exp_of(choose(a < b, difference, -difference)))
+
+
+def sigmoid_of_difference(a: Value, b: Value) -> Value:
+    return _logistic(a - b, _decay_between(a, b))
 
 
 def softplus(x: Value) -> Value:
@@ -96,5 +99,4 @@ def softplus(x: Value) -> Value:
 
 
 def logaddexp(a: Value, b: Value) -> Value:
-    gap = where(a == b, 0, a - b)
-    return where(a > b, a, b) + log1p(exp(-abs(gap)))
+    return where(a > b, a, b) + log1p(_decay_between(a, b))

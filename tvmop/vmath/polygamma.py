@@ -8,7 +8,7 @@ from tvmop.language.loops import while_loop
 from tvmop.language.value import Value, rare, where
 from tvmop.vmath.bits import by_precision, floor, fma, is_odd, precision, rint
 from tvmop.vmath.doubleword import DoubleWord, exactly, fast_two_sum, reciprocal, two_sum
-from tvmop.vmath.exponential import exp, exp_of
+from tvmop.vmath.exponential import exp, exp_of, expm1
 from tvmop.vmath.gamma import FAR, digamma, pi_cotangent, stirling
 from tvmop.vmath.logarithm import log1p, precise_log
 from tvmop.vmath.polynomials import PI, TABLES, polynomial, precise_polynomial
@@ -43,38 +43,56 @@ def _fitted(n: int, x: Value) -> Value:
     return rare(x < 0, total - mirror if n % 2 else total + mirror, mirror)
 
 
-def _general_positive(n: Value, x: Value) -> Value:
-    """Euler and Maclaurin's summation, with the terms taken relative to the first so that none overflows."""
-    s = n + 1
+def _paired_sum(n: Value, x: Value, gap: Value) -> Value:
+    """Z(n, x) - (-1)**n Z(n, x + gap) for x > 0, by Euler and Maclaurin's summation.
+
+    Terms are relative to the first, so that none overflows, and are subtracted in pairs, so that none cancels.
+    """
+    s, odd = n + 1, is_odd(n)
     asymptotic = s + by_precision(x, 4, 10)
 
+    def shortfall(at: Value, exponent: Value) -> Value:
+        """1 - (at / (at + gap))**exponent."""
+        return rare(gap < np.inf, -expm1(-exponent * log1p(gap / at)), np.ones_like(x))
+
+    def paired(difference: Value) -> Value:
+        return where(odd, 2 - difference, difference)
+
     def step(k: Value, term: Value, total: Value, error: Value) -> tuple[Value, ...]:
-        added = two_sum(total, term)
+        added = two_sum(total, term * paired(shortfall(x + k, s)))
         return k + 1, exp(-s * log1p((k + 1) / x)), added.high, error + added.low
 
     def unfinished(k: Value, term: Value, *_: Value) -> Value:
         return (x + k < asymptotic) & (term > 2.0 ** -(precision(x) + 4))
 
     k, term, total, error = while_loop(unfinished, step, (np.zeros_like(x), 1.0, 0.0, 0.0), max_steps=64)
-    r, series = 1 / (x + k), np.zeros_like(x)
-    for j, weight in reversed(list(enumerate(TABLES["euler_maclaurin"][: by_precision(x, 5, 12)]))):
-        series = fma(series * ((s + (2 * j + 1)) * r), (s + (2 * j + 2)) * r, weight)
-    tail = where(x + k < asymptotic, 0, term * ((x + k) / n + fma(series, s * r, 0.5)))
-    size = exp_of((stirling(s, precise_log(s)) - precise_log(x) * n).normalised(), (total + (error + tail)) / x)
-    return where(x == np.inf, 0, size)
+    y, r = x + k, 1 / (x + k)
+    per_power = rare(gap < np.inf, gap / (y + gap), np.ones_like(x))
+    differences = [shortfall(y, n)]  # for the exponents n, n + 1, ...
+    weights = TABLES["euler_maclaurin"][: by_precision(x, 5, 12)]
+    for _ in range(2 * len(weights)):
+        differences.append(fma(1 - differences[-1], per_power, differences[-1]))
+    series = np.zeros_like(x)
+    for j, weight in reversed(list(enumerate(weights))):
+        series = fma(series * ((s + (2 * j + 1)) * r), (s + (2 * j + 2)) * r, weight * paired(differences[2 * j + 2]))
+    tail = term * fma(y / n, paired(differences[0]), fma(series, s * r, 0.5 * paired(differences[1])))
+    factor = (total + (error + where(y < asymptotic, 0, tail))) / x
+    size = exp_of((stirling(s, precise_log(s)) - precise_log(x) * n).normalised(), factor)
+    return where((x == np.inf) | (factor == 0), 0, size)
 
 
 def _general(n: Value, x: Value) -> Value:
-    """A negative x splits the sum into its terms right of zero and those left of it: three positive arguments."""
+    """For a negative x, the sum over all integers, whose terms pair up around 0, less the terms left of x."""
     offset, negative = x - rint(x), x < 0
-    right, left = where(offset > 0, offset, 1 + offset), where(offset > 0, 1 - offset, -offset)
-    sign = where(is_odd(n), 1, -np.ones_like(x))
+    mirror_sign = where(is_odd(n), -1, np.ones_like(x))
 
     def step(index: Value, total: Value) -> tuple[Value, Value]:
-        at = where(index == 0, where(negative, right, x), where(index == 1, left, 1 - x))
-        return index + 1, fma(_general_positive(n, at), where(index == 0, 1, where(index == 1, sign, -sign)), total)
+        periodic = negative & (index == 0)
+        at = where(periodic, abs(offset), where(negative, 1 - x, x))
+        sign = where(periodic, where(offset < 0, -mirror_sign, 1), where(negative, mirror_sign, 1))
+        return index + 1, fma(_paired_sum(n, at, where(periodic, 1 - 2 * at, np.inf)), sign, total)
 
-    return while_loop(lambda index, _: negative | (index == 0), step, (np.zeros_like(x), 0.0), max_steps=3)[1]
+    return while_loop(lambda index, _: negative | (index == 0), step, (np.zeros_like(x), 0.0), max_steps=2)[1]
 
 
 def polygamma(n: Value, x: Value) -> Value:

@@ -5,11 +5,11 @@ import numpy as np
 from tvmop.language.loops import while_loop
 from tvmop.language.value import Value, rare, where
 from tvmop.vmath.bits import (
-    copysign, flip_sign, floor, fma, is_finite, is_odd, is_positive_finite, on_cuda, power_of_two, rint, shift_right, sqrt,
+    copysign, flip_sign, floor, fma, is_finite, is_odd, is_positive_finite, on_cuda, power_of_two, precision, rint, shift_right, sqrt,
 )  # fmt: skip
 from tvmop.vmath.doubleword import residual, two_product
 from tvmop.vmath.exponential import exp_of
-from tvmop.vmath.logarithm import decompose, precise_log
+from tvmop.vmath.logarithm import decompose, precise_log, with_edges
 from tvmop.vmath.polynomials import polynomial
 
 
@@ -24,6 +24,21 @@ def power(x: Value, y: Value) -> Value:
     undefined = (x != x) | (y != y) | (is_positive_finite(-x) & ~whole)
     edge = where((x == 1) | (y == 0), 1, where(undefined, np.nan, edge))
     return rare(~(is_positive_finite(x) & is_finite(y)), edge, usual)
+
+
+def base_slope(x: Value, y: Value) -> Value:
+    """y * x**(y - 1), from the power that the forward pass computes wherever that is an ordinary number."""
+    result, direct = power(x, y), power(x, y - 1)
+    direct = where(abs(y) > 2.0 ** (precision(y) + 1), flip_sign(direct, x), direct)  # y - 1 was rounded to even
+    ordinary = is_finite(result / x) & (abs(result) >= float(np.finfo(x.dtype).tiny))
+    return where(y == 0, 0, y * rare(~ordinary, direct, result / x))
+
+
+def exponent_slope(x: Value, y: Value) -> Value:
+    """x**y * log(x), with the logarithm and the mantissa of the forward pass."""
+    logarithm = precise_log(abs(x))
+    edge = where(((x == 0) & (y >= 0)) | ((x == np.inf) & (y < 0)), 0, power(x, y) * with_edges(x, logarithm.high))
+    return rare(~(is_positive_finite(x) & is_finite(y)), edge, exp_of(logarithm * y, logarithm.high))
 
 
 def integer_power(x: Value, y: Value) -> Value:

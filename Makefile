@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+BUILTIN := $(BIN)/python -m tvmop.compiler.builtin build
+SOURCES := $(shell find tvmop registry schedules -type f \( -name '*.py' -o -name '*.json' \))
+export TVMOP_CACHE_DIR ?= $(CURDIR)/build/cache
+
+.PHONY: all library cuda test lint accuracy bench clean
+
+all: library .venv/examples
+	$(BIN)/python examples/fit_negbin.py
+
+library: build/ops/manifest.json
+
+# `make cuda` is remembered, so that a later `make` does not drop those kernels.
+build/ops/manifest.json: $(SOURCES) | .venv/examples
+	$(BUILTIN) --target $(if $(wildcard build/with-cuda),cpu$(comma)cuda,cpu)
+comma := ,
+
+test: library .venv/test
+	$(BIN)/pytest -q -n auto
+
+lint: .venv/test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+accuracy: library .venv/test
+	$(BIN)/python -m tests.sweep
+
+bench: library .venv/bench
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ROWS)
+
+clean:
+	rm -rf build/*
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# One marker for each group of dependencies, so that `make` does not wait for PyTorch and JAX.
+.venv/examples .venv/test .venv/bench: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[$(@F)]'
+	touch $@

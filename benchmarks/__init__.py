@@ -1,0 +1,1 @@
+"""tvmop beside its peers, through the public call: python -m benchmarks [ROW...]"""

@@ -1,0 +1,72 @@
+import argparse
+import re
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import benchmarks
+from benchmarks import latency, peers
+from benchmarks.rows import Row, rows
+from benchmarks.timing import race
+
+
+def contenders(row: Row, arrays: Any) -> tuple[Callable[[], Any], dict[str, Any]]:
+    name = row.op.__name__
+    formula = row.formula or (lambda xp, *args: getattr(xp, name)(*args))
+    if not row.wrt:
+        return partial(row.op, *arrays), peers.forward(formula, arrays, None if row.formula else name)
+    spec = row.op.infer(*arrays)
+    grad = np.random.default_rng(1).uniform(0.5, 1, spec.shape).astype(spec.dtype)
+
+    def ours() -> Any:
+        if not row.with_value:
+            return tuple(g for g in row.op.vjp(grad, *arrays, wrt=row.wrt) if g is not None)
+        value, gradients = row.op.value_and_vjp(grad, *arrays, wrt=row.wrt)
+        return value, *(gradients[i] for i in row.wrt)
+
+    return ours, peers.backward(formula, arrays, grad, row.wrt, row.with_value)
+
+
+def agree(ours: Any, theirs: Any) -> bool:
+    """Loosely, and for nearly all elements: the peers are less accurate, and the tests check the last bits."""
+    pairs = zip(*(found if isinstance(found, tuple) else (found,) for found in (ours, theirs)), strict=True)
+    return all(np.isclose(a, np.asarray(b), rtol=2e-3, atol=1e-3, equal_nan=True).mean() > 0.98 for a, b in pairs)
+
+
+def measure(row: Row, dtype: str, without: list[str]) -> str:
+    arrays = row.arrays(dtype)
+    ours, setups = contenders(row, arrays)
+    result, calls = ours(), {"tvmop": ours}
+    for peer in setups.keys() - without:
+        with suppress(Exception):  # each library has its own way to say that it lacks an op
+            call = setups[peer]()
+            if agree(result, call()):
+                calls[peer] = call
+    if len(calls) == 1:
+        raise SystemExit(f"{row.label}, {dtype}: no peer agrees with tvmop's result")
+    times = {name: seconds * 1e9 / max(map(np.size, arrays)) for name, seconds in race(calls).items()}
+    own = times.pop("tvmop")
+    fastest = min(times, key=times.__getitem__)
+    return f"{own:.3g} | {times[fastest]:.3g} {fastest} | {times[fastest] / own:.2f}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=benchmarks.__doc__)
+    parser.add_argument("rows", nargs="*", default=[".*"], help="regular expressions for whole labels, or `latency`")
+    parser.add_argument("--without", action="append", default=[], metavar="PEER", help="such as torch.compile")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    wanted = re.compile("|".join(options.rows)).fullmatch
+    print("| Row | dtype | tvmop, ns per element | Fastest peer | Ratio |\n|---|---|---|---|---|")
+    for row in rows():
+        for dtype in row.dtypes if wanted(row.label) else ():
+            print(f"| {row.label} | {dtype} | {measure(row, dtype, options.without)} |", flush=True)
+    if wanted("latency"):
+        print("\n| Call | Time | Over NumPy's |\n|---|---|---|", *latency.lines(), sep="\n")
+
+
+main()
