@@ -14,6 +14,7 @@ library: build/ops/manifest.json
 # `make cuda` is remembered, so that a later `make` does not drop those kernels.
 build/ops/manifest.json: $(SOURCES) | .venv/examples
 	$(BUILTIN) --target $(if $(wildcard build/with-cuda),cpu$(comma)cuda,cpu)
+	$(BIN)/python -m compileall -q tvmop/*.py tvmop/runtime
 comma := ,
 
 test: library .venv/test

@@ -25,7 +25,9 @@ def lines() -> Iterator[str]:
         "import numpy": "import numpy",
         "import tvmop, first lgamma": "import numpy, tvmop; tvmop.ops.lgamma(numpy.ones(16))",
     }
-    starts = race({k: partial(subprocess.run, [sys.executable, "-c", code], check=True) for k, code in programs.items()})
+    starts = race(
+        {k: partial(subprocess.run, [sys.executable, "-c", code], check=True) for k, code in programs.items()}
+    )
     for times, unit, scale in (calls, "us", 1e6), (starts, "ms", 1e3):
         for label, seconds in times.items():
             yield f"| `{label}` | {seconds * scale:.2f} {unit} | {seconds / next(iter(times.values())):.2f} |"

@@ -44,6 +44,8 @@ _NUMBA = Namespace(np, math)
 
 
 def _jax_call(function: Callable[..., Any], arrays: Sequence[Any]) -> Callable[[], Any]:
+    if not all(np.asarray(a).flags.c_contiguous for a in arrays):
+        raise ValueError("JAX has no strided arrays: it would be timed on a packed copy")
     fixed = {i: a for i, a in enumerate(arrays) if isinstance(a, int)}
     compiled = jax.jit(function, static_argnums=tuple(fixed))
     args = [fixed[i] if i in fixed else jax.numpy.asarray(a) for i, a in enumerate(arrays)]

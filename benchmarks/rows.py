@@ -78,7 +78,11 @@ def rows() -> Iterator[Row]:
     yield Row("negbin, forward + backward", negbin, negbin_arrays, negbin_formula, wrt=[1, 2])
     yield Row("power, forward + backward", ops.power, uniform(0.1, 4, SQUARE, row), wrt=[0, 1])
     yield Row("lgamma.vjp", ops.lgamma, uniform(0, 1000, SIZE), wrt=[0], with_value=False)
-    for label, shapes in {"row": (SQUARE, row), "column": (SQUARE, column), "(n, 3) + (3,)": ((SIZE // 3, 3), 3)}.items():
+    for label, shapes in {
+        "row": (SQUARE, row),
+        "column": (SQUARE, column),
+        "(n, 3) + (3,)": ((SIZE // 3, 3), 3),
+    }.items():
         yield Row(f"add, {label}", ops.add, uniform(-8, 8, *shapes))
         yield Row(f"multiply.vjp, {label}", ops.multiply, uniform(-8, 8, *shapes), wrt=[0, 1], with_value=False)
     yield Row("add, transposed", ops.add, _transposed)

@@ -8,16 +8,24 @@ from tvm import s_tir
 
 from tvmop import dtypes
 from tvmop.language import graph
-from tvmop.language.graph import Function
+from tvmop.language.graph import Function, Node
 
-# Polynomials are chains of dependent operations. Independent vectors in flight hide their latency.
-_VECTORS_IN_FLIGHT = 2
+_LONG_CHAIN = 40
 
 
 def cpu_lanes(function: Function, vector_bytes: int) -> int:
-    """Enough elements to fill whole registers with the widest dtype on the usual path."""
-    usual = {node.dtype for node in graph.walk(function.outputs, children=graph.eager_args)} - {graph.TUPLE}
-    return _VECTORS_IN_FLIGHT * vector_bytes // max(map(dtypes.itemsize, (*usual, *function.inputs)))
+    """Elements per step: whole registers of the widest dtype, and enough of them to hide the latency of each chain.
+
+    More registers make a rare branch more likely and spill sooner, so only a long, thin formula gets four.
+    """
+    usual = list(graph.walk(function.outputs, children=graph.eager_args))
+    depth: dict[Node, int] = {}
+    for node in usual:
+        depth[node] = max((depth[arg] + 1 for arg in graph.eager_args(node)), default=0)
+    thin = len(function.outputs) == 1 and max(depth.values()) >= max(_LONG_CHAIN, len(usual) // 4)
+    vectors = 4 if thin and vector_bytes == 64 else 2  # AVX-512 has the registers for it
+    widest = max(map(dtypes.itemsize, {*function.inputs, *(node.dtype for node in usual)} - {graph.TUPLE}))
+    return vectors * vector_bytes // widest
 
 
 def cpu(schedule: s_tir.Schedule, lanes: int) -> None:

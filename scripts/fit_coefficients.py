@@ -1,6 +1,6 @@
 """Writes tvmop/vmath/coefficients.json: python scripts/fit_coefficients.py [NAME...]
 
-Each polynomial is the weighted minimax fit (Remez's exchange) of the lowest degree that meets its tolerance.
+Each polynomial or rational function is the weighted minimax fit (Remez's exchange) of the lowest degree that meets its tolerance.
 """
 
 import json
@@ -28,6 +28,7 @@ class Fit(NamedTuple):
     weight: Real | None = None  # from an error in the polynomial to the result's relative error; by default 1/function
     centre: float = 0.0
     spare_bits: tuple[float, float] = (2, 2)  # how far below the rounding error, in float32 and in float64
+    rational: bool = False  # f(centre) + (x - centre) N(x) / D(x): near a pole, that has under half the terms
 
 
 def of_root(function: Real) -> Real:
@@ -52,6 +53,10 @@ def normal_quantile(w: Any) -> tuple[Any, Any]:
     half_width = mp.sqrt(-mp.expm1(-w)) / 2
     log_p = -w - mp.log(2 + 4 * half_width)
     return mp.findroot(lambda x: mp.log(mp.ncdf(-x)) - log_p, mp.sqrt(2 * w)), half_width
+
+
+def digamma_far(x: Any) -> Any:
+    return (mp.log(x) - mp.digamma(x) - 1 / (2 * x)) * x * x
 
 
 def polygamma_near(n: int, x: Any) -> Any:
@@ -89,15 +94,14 @@ FITS = {
     "ndtri_far": Fit(lambda v: normal_quantile(mp.exp(v))[0] / mp.exp(v / 2), 1.79, (4.7, 6.62), None, 4.375),
     "sinc": Fit(of_root(lambda r: mp.sincpi(r)), 0, 0.25),
     "cot": Fit(of_root(lambda r: (1 / r - mp.pi * mp.cot(mp.pi * r)) / r), 0, 1 / 16, lambda z: z, 0, (4, 4)),
-    "lgamma_near": Fit(lambda x: mp.loggamma(x) / ((x - 1) * (x - 2)), 0.75, 3, None, 1.875),
+    "lgamma_near": Fit(lambda x: mp.loggamma(x) / ((x - 1) * (x - 2)), 0.75, 3, None, 1.25, rational=True),
     "lgamma_far": Fit(
         of_inverse_root(lambda x: (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2) * x),
         0, NINTH, lambda w: mp.sqrt(w),
     ),
-    "digamma_near": Fit(lambda x: x * mp.digamma(x) / (x - DIGAMMA_ROOT), 0, 3, None, 1.5),
-    "digamma_far": Fit(
-        of_inverse_root(lambda x: (mp.log(x) - mp.digamma(x) - 1 / (2 * x)) * x * x), 0, NINTH, lambda w: w, 0, (6, 9)
-    ),
+    "digamma_near": Fit(lambda x: x * mp.digamma(x) / (x - DIGAMMA_ROOT), 0, 3, None, 0.5, rational=True),
+    "digamma_far": Fit(of_inverse_root(digamma_far), 0, NINTH, lambda w: w, 0, (1, 1)),
+    "digamma_far_precise": Fit(of_inverse_root(digamma_far), 0, NINTH, lambda w: w, 0, (6, 9)),
     **{
         f"polygamma{n}_near": Fit(
             partial(polygamma_near, n), 0, 3, partial(lambda n, x: 1 / abs(x**n * mp.psi(n, x)), n), 1.5
@@ -121,47 +125,76 @@ def two_over_pi_digits(count: int = 50, bits: int = 24) -> list[int]:
         return [int(mp.ldexp(2 / mp.pi, bits * (i + 1))) % 2**bits for i in range(count)]
 
 
-def remez(points: list[Any], values: list[Any], weights: list[Any], terms: int) -> tuple[list[Any], Any]:
-    """Coefficients, lowest power first, and the largest weighted error on the points."""
-    chosen = [round((i + 0.5) * (len(points) - 1) / (terms + 1)) for i in range(terms + 1)]
-    best: tuple[list[Any], Any] = [], mp.inf
+def remez(points: list[Any], values: list[Any], weights: list[Any], terms: int, poles: int) -> tuple[Any, ...]:
+    """The largest weighted error on the points, then the numerator and the denominator, lowest power first."""
+    size = terms + poles + 1
+    chosen = [round((i + 0.5) * (len(points) - 1) / size) for i in range(size)]
+    best: tuple[Any, ...] = (mp.inf,)
+    denominator = [mpf(1)]
     for _ in range(20):
-        rows = [[*(points[i] ** k for k in range(terms)), (-1) ** n / weights[i]] for n, i in enumerate(chosen)]
-        *coefficients, level = mp.lu_solve(rows, [values[i] for i in chosen])
-        errors = [w * (y - mp.polyval(coefficients[::-1], t)) for t, y, w in zip(points, values, weights, strict=True)]
+        for _ in range(4 if poles else 1):  # the equations are linear once the error term has the last denominator
+            rows = [
+                [
+                    *(points[i] ** k for k in range(terms)),
+                    *(-values[i] * points[i] ** (k + 1) for k in range(poles)),
+                    (-1) ** n * at(denominator, points[i]) / weights[i],
+                ]
+                for n, i in enumerate(chosen)
+            ]
+            *solved, level = mp.lu_solve(rows, [values[i] for i in chosen])
+            numerator, denominator = solved[:terms], [mpf(1), *solved[terms:]]
+        errors = [
+            w * (y - at(numerator, t) / at(denominator, t)) for t, y, w in zip(points, values, weights, strict=True)
+        ]
         worst = max(map(abs, errors))
-        best = min(best, (coefficients, worst), key=lambda found: found[1])
+        best = min(best, (worst, numerator, denominator))
         runs = groupby(range(len(points)), key=lambda i: errors[i] > 0)
         chosen = [max(run, key=lambda i: abs(errors[i])) for _, run in runs]
-        while len(chosen) > terms + 1:
+        while len(chosen) > size:
             chosen.pop(0 if abs(errors[chosen[0]]) < abs(errors[chosen[-1]]) else -1)
-        if worst < 1.02 * abs(level) or len(chosen) <= terms:
+        if worst < 1.02 * abs(level) or len(chosen) < size:
             break
     return best
 
 
-def solve(name: str) -> dict[str, Any]:
-    fit, record = FITS[name], {}
-    for column, dtype in enumerate((np.float32, np.float64)):
-        stop = fit.stop[column] if isinstance(fit.stop, tuple) else fit.stop
-        grid = [fit.start + (stop - fit.start) * mp.sinpi(mpf(2 * i + 1) / (4 * GRID)) ** 2 for i in range(GRID)]
-        values = list(map(fit.function, grid))
-        weights = [fit.weight(x) if fit.weight else 1 / abs(y) for x, y in zip(grid, values, strict=True)]
-        tolerance = 2.0 ** -(np.finfo(dtype).nmant + 1 + fit.spare_bits[column])
-        terms, error = 1, mp.inf
-        while error > tolerance:
-            terms += 1 if error == mp.inf else max(1, int(mp.log(error / tolerance, 2) / 12))
-            coefficients, error = remez([x - fit.centre for x in grid], values, weights, terms)
-        rounded = [float(dtype(float(c))) for c in coefficients]
-        record[np.dtype(dtype).name] = {"coefficients": rounded, "residue": float(dtype(float(coefficients[0] - rounded[0])))}
-        print(f"{name} {np.dtype(dtype)}: {terms} terms, error 2^{float(mp.log(error, 2)):.1f}")
-    return {"centre": fit.centre, **record}
+def at(coefficients: list[Any], t: Any) -> Any:
+    return mp.polyval(coefficients[::-1], t)
+
+
+def solve(name: str, dtype: type[np.floating]) -> dict[str, Any]:
+    fit, column = FITS[name], int(dtype is np.float64)
+    stop = fit.stop[column] if isinstance(fit.stop, tuple) else fit.stop
+    grid = [fit.start + (stop - fit.start) * mp.sinpi(mpf(2 * i + 1) / (4 * GRID)) ** 2 for i in range(GRID)]
+    points, values = [x - fit.centre for x in grid], list(map(fit.function, grid))
+    weights = [fit.weight(x) if fit.weight else 1 / abs(y) for x, y in zip(grid, values, strict=True)]
+    if fit.rational:
+        first = fit.function(mpf(fit.centre))
+        values = [(y - first) / t for y, t in zip(values, points, strict=True)]
+        points, weights = grid, [w * abs(t) for w, t in zip(weights, points, strict=True)]
+    tolerance = 2.0 ** -(np.finfo(dtype).nmant + 1 + fit.spare_bits[column])
+    terms, error = 1, mp.inf
+    while error > tolerance:
+        terms += 1 if error == mp.inf else max(1, int(mp.log(error / tolerance, 2) / 12))
+        poles = terms // 2 if fit.rational else 0
+        error, numerator, denominator = remez(points, values, weights, terms - poles, poles)
+    print(f"{name} {np.dtype(dtype)}: {terms} terms, error 2^{float(mp.log(error, 2)):.1f}")
+    exact = [first, *numerator] if fit.rational else numerator
+
+    def rounded(numbers: list[Any]) -> list[float]:
+        return [float(dtype(float(number))) for number in numbers]
+
+    record = {"coefficients": rounded(exact), "residue": rounded([exact[0] - rounded(exact)[0]])[0]}
+    return record | {"denominator": rounded(denominator)} if fit.rational else record
+
+
+def solve_both(name: str) -> dict[str, Any]:
+    return {"centre": FITS[name].centre, "float32": solve(name, np.float32), "float64": solve(name, np.float64)}
 
 
 def main(names: list[str]) -> None:
     kept = json.loads(OUTPUT.read_text())["polynomials"] if names else {}
     with ProcessPoolExecutor() as pool:
-        fitted = kept | dict(zip(names or FITS, pool.map(solve, names or FITS), strict=True))
+        fitted = kept | dict(zip(names or FITS, pool.map(solve_both, names or FITS), strict=True))
     sections = {
         "polynomials": {name: fitted[name] for name in FITS},
         "constants": {name: mp.nstr(+value, 60) for name, value in CONSTANTS.items()},

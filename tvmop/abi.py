@@ -13,9 +13,10 @@ from enum import IntEnum
 SPLAT_BYTES = 256
 MAX_OPERANDS = 64  # the bits of `wanted`, and NumPy's limit for a ufunc
 
-SCRATCH_BYTES = 1 << 16  # per thread, on its stack
+SCRATCH_BYTES = 1 << 17  # per thread, on its stack
 MAX_SLOTS = 8 * MAX_OPERANDS
 MAX_STEPS = 12 * MAX_OPERANDS
+THREAD_BYTES = SCRATCH_BYTES + 8 * MAX_STEPS + 128  # the last tile's shape, the guards, the aligned scratch
 MAX_THREADS = 256
 MIN_TASKS = 4  # less work than this is not worth waking a thread for
 

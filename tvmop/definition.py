@@ -30,7 +30,12 @@ class Definition(JitOp):
     _recordings: ClassVar[list[list[Definition]]] = []
 
     def __init__(
-        self, formula: Traced, targets: tuple[str, ...], order: int, examples: Sequence[Sequence[Any]], aliases: Sequence[str]
+        self,
+        formula: Traced,
+        targets: tuple[str, ...],
+        order: int,
+        examples: Sequence[Sequence[Any]],
+        aliases: Sequence[str],
     ) -> None:
         super().__init__(formula)
         functools.update_wrapper(self, formula.python, updated=())
@@ -60,7 +65,7 @@ class Definition(JitOp):
         """
         if rule is None:
             return functools.partial(self.backward, check=check)
-        for derived in ("interface", "gradient", "_gradient_ufuncs"):
+        for derived in ("interface", "gradient"):
             self.__dict__.pop(derived, None)
         JitOp.__init__(self, self.formula.rewritten(backward=rule))
         self._unchecked = check
@@ -82,11 +87,8 @@ class Definition(JitOp):
         self.check_backward()
         return super().jvp(primals, tangents, **kwargs)
 
-    def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Sequence[Any], tuple[Any, ...]]:
-        return self.formula.parameters.bind(args, kwargs)  # without tracing every variant, as `interface` would
-
-    def _compose(self, symbol: Any, operands: Sequence[Any], attrs: tuple[Any, ...]) -> Any:
-        return self.formula.apply(operands, attrs, self)
+    def _compose(self, symbol: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return self.formula.apply(*self.formula.parameters.bind(args, kwargs), self)
 
     def __reduce__(self) -> str:
         return self.__qualname__

@@ -39,7 +39,9 @@ def _require_points(op: Op, counts: list[dict[int, int]], tried: str) -> None:
         raise GradientError(f"{name}: there is no gradient to check at {tried}")
     for i in counts[0]:
         if not sum(count[i] for count in counts):
-            raise GradientError(f"{name}: the gradient in {arguments[i]} cannot be checked: the op is not finite and smooth at any of {tried}")
+            raise GradientError(
+                f"{name}: the gradient in {arguments[i]} cannot be checked: the op is not finite and smooth at any of {tried}"
+            )
 
 
 def _points(signature: Sequence[str]) -> Iterator[np.ndarray]:
@@ -73,7 +75,10 @@ def _compare(op: Op, operands: Sequence[Any], attrs: tuple[Any, ...], rtol: floa
         return list(found) if interface.returns_tuple else [found]
 
     # Upstream gradients other than 1 expose a rule that forgets to multiply by them.
-    weights = [np.random.default_rng(k).uniform(0.5, 2, y.shape) * (y.dtype.kind not in "biu") for k, y in enumerate(results(points))]
+    weights = [
+        np.random.default_rng(k).uniform(0.5, 2, y.shape) * (y.dtype.kind not in "biu")
+        for k, y in enumerate(results(points))
+    ]
     gradients = op.vjp(tuple(weights) if interface.returns_tuple else weights[0], *points, **keywords)
     confirmed = {}
     for i, gradient in enumerate(gradients):
@@ -88,7 +93,10 @@ def _compare(op: Op, operands: Sequence[Any], attrs: tuple[Any, ...], rtol: floa
         wrong = np.flatnonzero(~agrees & ~np.isnan(expected))
         if wrong.size:
             j, names = wrong[0], interface.parameters.arguments
-            place = ", ".join(f"{name}={value}" for name, value in [*zip(names, [p[j] for p in points], strict=True), *keywords.items()])
+            place = ", ".join(
+                f"{name}={value}"
+                for name, value in [*zip(names, [p[j] for p in points], strict=True), *keywords.items()]
+            )
             upstream = ", ".join(f"{weight[j]:.6g}" for weight in weights)
             raise GradientError(
                 f"{interface.name}: wrong gradient in {names[i]} at {place} with grad={upstream}: "

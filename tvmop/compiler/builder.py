@@ -129,7 +129,9 @@ def _previous_files(folder: Path) -> set[str]:
     except LibraryError:
         if any(folder.glob("kernels-*.so")):
             return set()
-        raise BuildError(f"{folder / manifest.FILE_NAME} is not tvmop's, and is left alone: use another folder") from None
+        raise BuildError(
+            f"{folder / manifest.FILE_NAME} is not tvmop's, and is left alone: use another folder"
+        ) from None
 
 
 def _publish(folder: Path, objects: dict[str, list[Path]], description: manifest.Record) -> None:

@@ -1,6 +1,6 @@
 """Builds what ships inside the package: the native runtime and the built-in library.
 
-    python -m tvmop.compiler.builtin FOLDER [--target cpu,cuda] [--isa all]
+python -m tvmop.compiler.builtin FOLDER [--target cpu,cuda] [--isa all]
 """
 
 import argparse

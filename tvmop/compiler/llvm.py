@@ -3,6 +3,7 @@
 TVM's simplifier treats floats as reals, and its passes are slow on long expressions. Neither ever sees this code.
 """
 
+import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from tvmop.compiler.emitter import Emitter
 from tvmop.language.graph import Function, Node
 
 BODY = "tvmop_body"
+_MAY_SPILL = 200  # lines
 
 _FLOATS = {"float32": "float", "float64": "double"}  # the 16-bit floats travel as their bits
 _INTRINSICS = {
@@ -64,6 +66,9 @@ class _VectorEmitter(Emitter):
             f"%present = icmp slt {indices} %lane, %counts",
         ]
         self.body(function)
+        if len(self.lines) > _MAY_SPILL:  # LLVM aligns spilled vectors only if something else aligns the stack
+            self.variables.append("%anchor = alloca i8, align 64")
+            self.lines.append("store volatile i8 0, ptr %anchor")
         operands = "".join(f"i64 %operand{i}, " for i in range(self.inputs + len(function.outputs)))
         header = f"define void @{BODY}({operands}i64 %left, i64 %wanted) {{"
         return "\n".join([*self.globals, header, *self.variables, *self.lines, "ret void", "}"])
@@ -82,7 +87,11 @@ class _VectorEmitter(Emitter):
         return self._let(f"call {self._type(dtype)} @llvm.{name}.v{self.lanes}{suffix}({listed})")
 
     def constant(self, node: Node) -> str:
-        return f"splat ({_element(node.dtype)} {_literal(node)})"
+        splat = f"splat ({_element(node.dtype)} {_literal(node)})"
+        if node.dtype in _FLOATS and abs(node.value) == math.inf:
+            # LLVM would merge two comparisons with 0 and infinity into a class test, of a dozen instructions.
+            return self._intrinsic("arithmetic.fence", node.dtype, [splat])
+        return splat
 
     def instruction(self, op: str, dtype: str, operand_type: str, args: Sequence[str], attr: Any = None) -> str:
         result, operand = self._type(dtype), self._type(operand_type)
@@ -95,7 +104,9 @@ class _VectorEmitter(Emitter):
             case "select":
                 return self._let(f"select {self._type('bool')} {args[0]}, {result} {args[1]}, {result} {args[2]}")
             case "neg":
-                return self._let(f"fneg {result} {args[0]}" if dtype in _FLOATS else f"sub {result} zeroinitializer, {args[0]}")
+                return self._let(
+                    f"fneg {result} {args[0]}" if dtype in _FLOATS else f"sub {result} zeroinitializer, {args[0]}"
+                )
             case "abs" if dtype not in _FLOATS:
                 return self._intrinsic("abs", dtype, args, "i1 false")
             case "bitcast":
@@ -146,7 +157,9 @@ class _VectorEmitter(Emitter):
         with self._branch("%whole") as otherwise:
             self.assign(loaded, stored, self._let(f"load {vector}, ptr {address}, align 1"))
             otherwise()
-            masked = f"call {vector} @llvm.masked.load(ptr align 1 {address}, {self._type('bool')} %present, {vector} {one})"
+            masked = (
+                f"call {vector} @llvm.masked.load(ptr align 1 {address}, {self._type('bool')} %present, {vector} {one})"
+            )
             self.assign(loaded, stored, self._let(masked))
         value = self.read(loaded, stored)
         return self._cast(value, stored, dtype) if dtype == "bool" else value

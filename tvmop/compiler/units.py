@@ -16,7 +16,15 @@ from tvmop.language.graph import Function, Node
 
 _PACKAGE = Path(abi.__file__).parent
 # The code between a graph and its machine code. What comes before it shows in the graph.
-_BACK_END = ("abi.py", "machine.py", "compiler/*.py", "native/*.py", "schedules/*.py", "language/[gv]*.py", "vmath/half.py")
+_BACK_END = (
+    "abi.py",
+    "machine.py",
+    "compiler/*.py",
+    "native/*.py",
+    "schedules/*.py",
+    "language/[gv]*.py",
+    "vmath/half.py",
+)
 _SLOW = {"div": 6, "sqrt": 8, "rem": 16, "lookup": 8}
 _TYPICAL_STEPS = 8
 

@@ -131,7 +131,9 @@ class Traced(Formula):
         return self._trace(variant.attrs, variant.inputs)[1]
 
     def rewritten(self, backward: Callable[..., Any] | None, signatures: tuple[Signature, ...] = ()) -> Traced:
-        return Traced(self.python, self.parameters, signatures or self.signatures, self.nondiff, backward, **self._interface)
+        return Traced(
+            self.python, self.parameters, signatures or self.signatures, self.nondiff, backward, **self._interface
+        )
 
     def in_float64(self) -> Traced:
         """The same formula with every float widened, which finite differences need."""
@@ -164,7 +166,9 @@ class Traced(Formula):
                 for name, node in zip(self.parameters.arguments, inputs, strict=True)
             ]
             with blaming(self.parameters.name):
-                returned = copy_context().run(self._run, dict(zip(self.parameters.arguments, map(Value, args), strict=True)) | static)
+                returned = copy_context().run(
+                    self._run, dict(zip(self.parameters.arguments, map(Value, args), strict=True)) | static
+                )
                 several = isinstance(returned, tuple | list)
                 results = list(returned) if several else [returned]
                 if not results or any(result is None for result in results):
@@ -242,7 +246,9 @@ def blaming(name: str) -> Iterator[None]:
         if hasattr(error, "op"):
             raise
         frames = traceback.extract_tb(error.__traceback__)
-        theirs = [frame for frame in frames if not frame.filename.startswith((_PACKAGE, inspect.getfile(contextmanager)))]
+        theirs = [
+            frame for frame in frames if not frame.filename.startswith((_PACKAGE, inspect.getfile(contextmanager)))
+        ]
         place = f" ({theirs[0].filename}, line {theirs[0].lineno})" if theirs else ""
         error.op, error.args = name, (f"{name}{place}: {error}",)  # type: ignore[attr-defined]
         raise

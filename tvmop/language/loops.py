@@ -10,9 +10,7 @@ from tvmop.language.graph import Function, Loop, Node
 from tvmop.language.value import Value, kind_of, lift
 
 
-def while_loop(
-    condition: Callable[..., Any], body: Callable[..., Any], state: Any, *, max_steps: int
-) -> Any:
+def while_loop(condition: Callable[..., Any], body: Callable[..., Any], state: Any, *, max_steps: int) -> Any:
     """For each element, repeat `state = body(*state)` while `condition(*state)` holds, at most `max_steps` times.
 
     `state` is a value or a tuple of values. A Python float in it takes the dtype of the floats beside it.
@@ -51,7 +49,9 @@ def loop(initial: Sequence[Node], step: Callable[[Sequence[Node]], Sequence[Node
     results = step(state)
     varying = graph.dependents(results, state)
     used = [*results, *(arg for node in graph.walk(results) if node in varying for arg in node.args)]
-    invariants = list(dict.fromkeys(node for node in used if node not in varying and node.op not in ("constant", "feature")))
+    invariants = list(
+        dict.fromkeys(node for node in used if node not in varying and node.op not in ("constant", "feature"))
+    )
     types = tuple(node.dtype for node in (*state, *invariants))
     closed = graph.substitute(results, dict(zip((*state, *invariants), graph.parameters(types), strict=True)))
     node = graph.make("loop", graph.TUPLE, *initial, *invariants, attr=Loop(Function(types, closed), max_steps))

@@ -11,7 +11,9 @@ _LOOP_PLAN_WORDS = 4096 + 64 * abi.MAX_OPERANDS
 
 
 @T.inline
-def _locate_tile(plan: T.int64, arguments: T.int64, scratch: T.int64, tile: T.int64, chunk: T.int64, found: T.int64) -> None:
+def _locate_tile(
+    plan: T.int64, arguments: T.int64, scratch: T.int64, tile: T.int64, chunk: T.int64, found: T.int64
+) -> None:
     levels = word(plan, Plan.LEVELS)
     slots = at(plan, Plan.SIZE + levels)
     for s in range(word(plan, Plan.SLOTS)):
@@ -36,7 +38,9 @@ def _locate_tile(plan: T.int64, arguments: T.int64, scratch: T.int64, tile: T.in
 
 
 @T.inline
-def _run_steps(plan: T.int64, found: T.int64, guards: T.int64, same_shape: T.bool, rows: T.int64, columns: T.int64) -> None:
+def _run_steps(
+    plan: T.int64, found: T.int64, guards: T.int64, same_shape: T.bool, rows: T.int64, columns: T.int64
+) -> None:
     operands = T.alloc_buffer((3 * abi.MAX_OPERANDS,), "int64")
     slots = at(plan, Plan.SIZE + word(plan, Plan.LEVELS))
     slot_size = Slot.PER_LEVEL + word(plan, Plan.LEVELS)
@@ -61,11 +65,10 @@ def _run_steps(plan: T.int64, found: T.int64, guards: T.int64, same_shape: T.boo
 
 
 @T.prim_func
-def tvmop_run_task(closure: T.int64, task: T.int64) -> None:
-    scratch = T.alloc_buffer((abi.SCRATCH_BYTES + 64,), "uint8")
+def tvmop_run_task(closure: T.int64, task: T.int64, memory: T.int64) -> None:
     found = T.alloc_buffer((abi.MAX_SLOTS,), "int64")
-    guards = T.alloc_buffer((abi.MAX_STEPS,), "int64")
-    aligned = (address_of(scratch) + 63) // 64 * 64
+    guards = at(memory, 2)
+    scratch = (at(guards, abi.MAX_STEPS) + 63) // 64 * 64
     plan = word(closure, 0)
     outer = word(plan, Plan.OUTER)
     inner = word(plan, Plan.INNER)
@@ -73,17 +76,15 @@ def tvmop_run_task(closure: T.int64, task: T.int64) -> None:
     chunks = word(plan, Plan.CHUNKS)
     group = task // chunks
     chunk = task % chunks
-    last_rows: T.int64 = 0
-    last_columns: T.int64 = 0
     for i in range(outer * group // groups, outer * (group + 1) // groups):
         for j in range(inner * chunk // chunks, inner * (chunk + 1) // chunks):
-            _locate_tile(plan, word(closure, 1), aligned, i * inner + j, chunk, address_of(found))
+            _locate_tile(plan, word(closure, 1), scratch, i * inner + j, chunk, address_of(found))
             rows = T.min(word(plan, Plan.TILE_ROWS), word(address_of(found), abi.ROWS_LEFT))
             columns = T.min(word(plan, Plan.TILE_COLUMNS), word(address_of(found), abi.COLUMNS_LEFT))
-            same_shape = rows == last_rows and columns == last_columns
-            _run_steps(plan, address_of(found), address_of(guards), same_shape, rows, columns)
-            last_rows = rows
-            last_columns = columns
+            same_shape = rows == word(memory, 0) and columns == word(memory, 1)
+            _run_steps(plan, address_of(found), guards, same_shape, rows, columns)
+            set_word(memory, 0, rows)
+            set_word(memory, 1, columns)
 
 
 @T.prim_func
@@ -95,8 +96,19 @@ def tvmop_run(plan: T.int64, arguments: T.int64) -> None:
     call("", "tvmop_parallel", symbol("tvmop_run_task"), address_of(closure), tasks)
 
 
+@T.prim_func
+def tvmop_run_arrays(plan: T.int64, objects: T.int64, count: T.int64, data_offset: T.int64) -> None:
+    """`tvmop_run` on NumPy's array objects, whose data pointers Python is slow to read."""
+    arguments = T.alloc_buffer((2 * abi.MAX_OPERANDS,), "int64")
+    for i in range(count):
+        set_word(address_of(arguments), i, word(word(objects, i) + data_offset))
+    call("", "tvmop_run", plan, address_of(arguments))
+
+
 @T.inline
-def _run_line(loop: T.int64, which: T.int64, arguments: T.int64, size: T.int64, strides: T.int64, in_order: T.bool) -> None:
+def _run_line(
+    loop: T.int64, which: T.int64, arguments: T.int64, size: T.int64, strides: T.int64, in_order: T.bool
+) -> None:
     """Fill in a one-dimensional plan's length and strides, and run it."""
     copy = T.alloc_buffer((_LOOP_PLAN_WORDS,), "int64")
     plan = address_of(copy)
@@ -151,4 +163,9 @@ def tvmop_ufunc_loop(arguments: T.int64, sizes: T.int64, strides: T.int64, loop:
     call("int32", "feclearexcept", -1)
 
 
-FUNCTIONS = {"tvmop_run_task": tvmop_run_task, "tvmop_run": tvmop_run, "tvmop_ufunc_loop": tvmop_ufunc_loop}
+FUNCTIONS = {
+    "tvmop_run_task": tvmop_run_task,
+    "tvmop_run": tvmop_run,
+    "tvmop_run_arrays": tvmop_run_arrays,
+    "tvmop_ufunc_loop": tvmop_ufunc_loop,
+}

@@ -7,7 +7,7 @@ finds the pool busy runs its tasks alone.
 
 from tvm.script import tirx as T
 
-from tvmop.abi import MAX_THREADS
+from tvmop.abi import MAX_THREADS, THREAD_BYTES
 from tvmop.native.words import address_of, at, call, declare_symbol, declare_words, invoke, set_word, symbol, word
 
 _LINE = 8  # words in a cache line
@@ -31,7 +31,7 @@ def _acquire(semaphore: T.int64) -> None:
 
 
 @T.inline
-def _work(member: T.int64) -> None:
+def _work(member: T.int64, memory: T.int64) -> None:
     """Each member starts on a contiguous share of its own, which suits the caches, and then helps the others."""
     team = word(_pool, _TEAM)
     for offset in range(team):
@@ -39,21 +39,23 @@ def _work(member: T.int64) -> None:
         counter = at(_pool, _NEXT_TASKS + owner * _LINE)
         task = call("int64", "fetch_add", counter, 1)
         while task < word(_pool, _TASKS) * (owner + 1) // team:
-            invoke(word(_pool, _FUNCTION), word(_pool, _CLOSURE), task)
+            invoke(word(_pool, _FUNCTION), word(_pool, _CLOSURE), task, memory)
             task = call("int64", "fetch_add", counter, 1)
 
 
 @T.prim_func
 def tvmop_worker() -> None:
+    memory = T.alloc_buffer((THREAD_BYTES,), "uint8")
     while True:
         _acquire(at(_pool, _TICKETS))
         member = call("int64", "fetch_add", at(_pool, _JOINED), 1)
-        _work(member)
+        set_word(address_of(memory), 0, 0)
+        _work(member, address_of(memory))
         call("int32", "sem_post", at(_pool, _FINISHED))
 
 
 @T.inline
-def _share(function: T.int64, closure: T.int64, tasks: T.int64, wanted: T.int64) -> None:
+def _share(function: T.int64, closure: T.int64, tasks: T.int64, wanted: T.int64, memory: T.int64) -> None:
     thread = T.alloc_buffer((1,), "int64")
     while word(_pool, _WORKERS) + 1 < wanted:
         if call("int32", "pthread_create", address_of(thread), 0, symbol("tvmop_worker"), 0) != 0:
@@ -69,7 +71,7 @@ def _share(function: T.int64, closure: T.int64, tasks: T.int64, wanted: T.int64)
         set_word(_pool, _NEXT_TASKS + member * _LINE, tasks * member // team)
     for _ in range(team - 1):
         call("int32", "sem_post", at(_pool, _TICKETS))
-    _work(0)
+    _work(0, memory)
     for _ in range(team - 1):
         if call("int32", "sem_trywait", at(_pool, _TICKETS)) != 0:  # a ticket that nobody took is not waited for
             _acquire(at(_pool, _FINISHED))
@@ -77,17 +79,19 @@ def _share(function: T.int64, closure: T.int64, tasks: T.int64, wanted: T.int64)
 
 @T.prim_func
 def tvmop_parallel(function: T.int64, closure: T.int64, tasks: T.int64) -> None:
-    """Call function(closure, task) for every task."""
+    """Call function(closure, task, memory) for every task. A thread keeps its memory, whose first word starts as 0."""
+    memory = T.alloc_buffer((THREAD_BYTES,), "uint8")
+    set_word(address_of(memory), 0, 0)
     team = T.min(word(_pool, _THREADS), tasks)
     taken: T.int64 = 1
     if team > 1:
         taken = call("int64", "exchange", at(_pool, _BUSY), 1)
     if taken == 0:
-        _share(function, closure, tasks, team)
+        _share(function, closure, tasks, team, address_of(memory))
         call("int64", "exchange", at(_pool, _BUSY), 0)
     else:
         for task in range(tasks):
-            invoke(function, closure, task)
+            invoke(function, closure, task, address_of(memory))
 
 
 @T.prim_func

@@ -36,13 +36,16 @@ def _move(size: int) -> tirx.PrimFunc:
 
     @T.prim_func
     def move(operands: T.int64, rows: T.int64, columns: T.int64, _: T.int64) -> None:
+        # One row over and over, packed: gather it once, then double it.
+        repeats = word(operands, 1) == 0 and word(operands, 4) == columns * size and word(operands, 5) == size
+        done = T.Select(repeats, T.int64(1), rows)
         along: T.int64 = 2
-        if columns <= _SHORT and rows > columns:
+        if columns <= _SHORT and done > columns:
             along = 1
-        count = T.Select(along == 2, columns, rows)
+        count = T.Select(along == 2, columns, done)
         source_stride = word(operands, along)
         target_stride = word(operands, 3 + along)
-        for i in range(T.Select(along == 2, rows, columns)):
+        for i in range(T.Select(along == 2, done, columns)):
             source = word(operands, 0) + i * word(operands, 3 - along)
             target = word(operands, 3) + i * word(operands, 6 - along)
             # LLVM vectorises each case for its constant strides.
@@ -50,10 +53,16 @@ def _move(size: int) -> tirx.PrimFunc:
                 line(source, size, target, size, count)
             elif target_stride == size and source_stride == 0:
                 line(source, 0, target, size, count)
+            elif target_stride == size and source_stride == 2 * size:
+                line(source, 2 * size, target, size, count)
             elif target_stride == size and source_stride == -size:
                 line(source, -size, target, size, count)
             else:
                 line(source, source_stride, target, target_stride, count)
+        while done < rows:
+            more = T.min(done, rows - done)
+            line(word(operands, 3), size, word(operands, 3) + done * columns * size, size, more * columns)
+            done = done + more
 
     return move
 

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from tvmop import dtypes
-from tvmop.interface import Interface, Variant
+from tvmop.interface import Interface
 from tvmop.promotion import Given
 from tvmop.runtime import layout
 from tvmop.runtime.compiled import Compiled
 from tvmop.runtime.layout import Layout, Shape
+from tvmop.runtime.overloads import Overloads
 from tvmop.runtime.spaces import Array, Space
 
 
@@ -31,39 +32,51 @@ def broadcast_shape(interface: Interface, shapes: Sequence[Shape], scalars: Sequ
 class Call:
     """Nothing is written until `run`, and every check comes before it."""
 
-    def __init__(
-        self, interface: Interface, space: Space, operands: Sequence[Any], select: Callable[[tuple[Given, ...]], Variant]
-    ) -> None:
-        self.name, self.space = interface.name, space
-        names = interface.parameters.arguments
-        scalars = [type(x) is float or type(x) is int for x in operands]
-        self.inputs = [x if weak else self.adopt(x, name) for x, name, weak in zip(operands, names, scalars, strict=True)]
-        self.given = tuple([type(x) if weak else dtypes.name_of(x.dtype) for x, weak in zip(self.inputs, scalars, strict=True)])
-        self.variant = select(self.given)
+    def __init__(self, overloads: Overloads, space: Space, operands: Sequence[Any]) -> None:
+        self.interface, self.name, self.space = overloads.interface, overloads.interface.name, space
+        self.repeatable: tuple[Any, ...] | None = None  # the launch, if layouts alone decided it
+        self._callers: dict[int, Any] = {}  # what the caller passed for each output that it gave
+        names, scalars = self.interface.parameters.arguments, [type(x) in (int, float) for x in operands]
+        self.inputs = [
+            x if weak else self.adopt(x, name) for x, name, weak in zip(operands, names, scalars, strict=True)
+        ]
+        self.given: list[Given] = [type(x) if type(x) in (int, float) else dtypes.name_of(x.dtype) for x in self.inputs]
+        self.variant = overloads.select(tuple(self.given))
         if any(scalars):
-            self._convert_scalars(names, select)
-        self.shape = broadcast_shape(interface, [x.shape for x in self.inputs], scalars)
-        for i in interface.natural:
-            if self.variant.inputs[i] in dtypes.SIGNED and type(self.inputs[i]) is np.ndarray:
-                if self.inputs[i].min(initial=0) < 0:
-                    raise ValueError(f"{self.name}: with integers, {names[i]} may not be negative; use a float")
+            self._convert_scalars(overloads)
+        self.shape = broadcast_shape(self.interface, [x.shape for x in self.inputs], scalars)
+        self._natural = [i for i in self.interface.natural if self.variant.inputs[i] in dtypes.SIGNED]
+        for i in self._natural:
+            if type(self.inputs[i]) is np.ndarray and self.inputs[i].min(initial=0) < 0:
+                raise ValueError(f"{self.name}: with integers, {names[i]} may not be negative; use a float")
 
-    def _convert_scalars(self, names: Sequence[str], select: Callable[[tuple[Given, ...]], Variant]) -> None:
-        for i, kind in enumerate(self.given):
-            dtype = self.variant.inputs[i]
-            if kind is int and dtype in dtypes.INTEGERS and not _in_range(self.inputs[i], dtype):
+    def _convert_scalars(self, overloads: Overloads) -> None:
+        for i, name in enumerate(self.interface.parameters.arguments):
+            number, dtype = self.inputs[i], self.variant.inputs[i]
+            if type(number) is int and dtype in dtypes.INTEGERS and not _in_range(number, dtype):
                 if not set(self.variant.outputs).isdisjoint(dtypes.INTEGERS):
-                    raise OverflowError(f"{self.name}: {names[i]}={self.inputs[i]} is out of bounds for {dtype}")
+                    raise OverflowError(f"{self.name}: {name}={number} is out of bounds for {dtype}")
                 # Comparisons and division take any Python integer, as NumPy's do.
-                fits = (wide for wide in ("int64", "uint64") if _in_range(self.inputs[i], wide))
-                self.given = (*self.given[:i], next(fits, "float64"), *self.given[i + 1 :])
+                self.given[i] = next((wide for wide in ("int64", "uint64") if _in_range(number, wide)), "float64")
                 if self.given[i] == "float64" and self.variant.outputs == ("bool",):
-                    self.inputs[i] = np.inf if self.inputs[i] > 0 else -np.inf
-                self.variant = select(self.given)
-        with np.errstate(over="ignore"):
-            for i, (x, dtype) in enumerate(zip(self.inputs, self.variant.inputs, strict=True)):
-                if type(x) is float or type(x) is int:
-                    self.inputs[i] = np.array(x, dtypes.to_numpy(dtype))
+                    self.inputs[i] = np.inf if number > 0 else -np.inf
+                self.variant = overloads.select(tuple(self.given))
+        for i, (x, dtype) in enumerate(zip(self.inputs, self.variant.inputs, strict=True)):
+            if type(x) in (int, float):
+                self.inputs[i] = np.array(x, dtypes.to_numpy(dtype))
+
+    def broadcast_to(self, outs: Sequence[Shape]) -> None:
+        """The inputs broadcast to the shape of `out`, as in NumPy."""
+        for out in outs:
+            if out != (layout.broadcast(self.shape, *outs) if self.interface.auto_broadcast else self.shape):
+                raise ValueError(f"{self.name}: out has shape {out}, but the result has shape {self.shape}")
+            self.shape = out
+
+    def export(self, result: Any) -> Any:
+        """Arrays, in nested tuples, as the caller's own kind."""
+        if result is None or type(result) is tuple:
+            return result and tuple(map(self.export, result))
+        return self._callers[id(result)] if id(result) in self._callers else self.space.export(result)
 
     def adopt(self, operand: Any, role: str, adopt: Callable[[Any], Array] | None = None) -> Array:
         try:
@@ -86,6 +99,7 @@ class Call:
             raise TypeError(f"{self.name}: {role} has dtype {array.dtype}, which cannot take a {dtype} result")
         if array.size and _overlaps_itself(array.shape, array.strides, array.dtype.itemsize):
             raise ValueError(f"{self.name}: {role} has elements that share memory, as a broadcast view does")
+        self._callers[id(array)] = operand
         return array
 
     def allocate(self, dtype: str, like: Array | None = None) -> Array:
@@ -123,6 +137,8 @@ class Call:
         for wanted in passes:
             if any(output is not None for output in wanted):
                 self.space.run(kernel, self.shape, inputs, wanted, added)
+                if not theirs and not self._natural:
+                    self.repeatable = (kernel, self.shape, inputs, wanted, added)
 
     def _span(self, array: Array) -> range:
         if type(array) is np.ndarray and self.space.target != "cpu":

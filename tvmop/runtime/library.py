@@ -35,7 +35,9 @@ class Registered(NamedTuple):
         for name, arg, dtype in zip(self.op.interface.parameters.arguments, args, self.variant.inputs, strict=False):
             if hasattr(arg, "dtype") and dtypes.name_of(arg.dtype) != dtype:
                 raise TypeError(f"{self.name}: this kernel takes {name} as {dtype}, not {arg.dtype}")
-        return self.op(*args, **dict(zip(self.op.interface.parameters.attrs, self.variant.attrs, strict=True)), **kwargs)
+        return self.op(
+            *args, **dict(zip(self.op.interface.parameters.attrs, self.variant.attrs, strict=True)), **kwargs
+        )
 
 
 class Library:
@@ -139,16 +141,18 @@ class LibraryOp(Op):
     def _find_kernel(self, variant: Variant, role: str, target: str) -> Compiled:
         if target not in self.targets:
             fix = "`make cuda`" if self._library._folder == BUILTIN else "`tvmop build --target cpu,cuda`"
-            raise LibraryError(f"{self.__name__} has no {target} kernels in {self._library._folder}: build them with {fix}")
+            raise LibraryError(
+                f"{self.__name__} has no {target} kernels in {self._library._folder}: build them with {fix}"
+            )
         if (variant, role) not in self.symbols:
             raise self._not_built()
         symbol, *description = self.symbols[variant, role]
         return Compiled(native.address_in(self._library._shared[target], symbol), *description)
 
-    def _compose(self, symbol: Any, operands: Sequence[Any], attrs: tuple[Any, ...]) -> Any:
+    def _compose(self, symbol: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if self._library._folder != BUILTIN:
             raise TypeError(f"{self.__name__}: a built library holds no formulas; import the op's definition instead")
-        return symbol.__tvmop_apply__(self.__name__, (*operands, *attrs), {})
+        return symbol.__tvmop_apply__(self.__name__, args, kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return getattr, (self._library, self.__name__)

@@ -101,8 +101,15 @@ def lookup(table: np.ndarray, index: Value) -> Value:
     return Value(graph.make("lookup", table.dtype.name, index.node, attr=table.tobytes()))
 
 
+def is_finite_from(x: Value, least: float) -> Value:
+    """least <= x < infinity, for a positive `least`, in one comparison."""
+    unsigned = f"uint{8 * x.dtype.itemsize}"
+    start, stop = (int(x.dtype.type(bound).view(unsigned)) for bound in (least, np.inf))
+    return x.view(unsigned) - start < stop - start
+
+
 def is_positive_finite(x: Value) -> Value:
-    return (x > 0) & (x < np.inf)
+    return is_finite_from(x, float(np.finfo(x.dtype).smallest_subnormal))
 
 
 def shifter(like: Value) -> float:
@@ -119,7 +126,7 @@ def from_shifted(shifted: Value) -> Value:
     return shift_left(bits_of(shifted), precision(shifted)).view(shifted.dtype)
 
 
-def small_integer_to_float(n: Value, like: Value) -> Value:
-    """Two instructions on any machine; converting 64-bit integers takes many before AVX-512."""
+def small_integer_to_float(n: Value, like: Value, minus: int) -> Value:
+    """n - minus, in two instructions on any machine; converting 64-bit integers takes many before AVX-512."""
     base = lift(2.0 ** precision(like), like.node.dtype)
-    return (n | base.view(n.dtype)).view(like.dtype) - base
+    return (n | base.view(n.dtype)).view(like.dtype) - (base + minus)

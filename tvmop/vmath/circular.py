@@ -8,7 +8,19 @@ import numpy as np
 from tvmop.language.loops import while_loop
 from tvmop.language.value import Value, lift, rare, where
 from tvmop.vmath import bits
-from tvmop.vmath.bits import bits_of, by_precision, copysign, flip_sign, floor, fma, has, on_cuda, power_of_two, rint, sqrt
+from tvmop.vmath.bits import (
+    bits_of,
+    by_precision,
+    copysign,
+    flip_sign,
+    floor,
+    fma,
+    has,
+    on_cuda,
+    power_of_two,
+    rint,
+    sqrt,
+)
 from tvmop.vmath.doubleword import DoubleWord, choose, exactly, fast_two_sum, residual, two_product
 from tvmop.vmath.polynomials import PI, TABLES, polynomial
 
@@ -34,12 +46,16 @@ def _reduce(x: Value) -> tuple[Value, DoubleWord]:
 def _reduce_huge(x: Value) -> tuple[Value, DoubleWord]:
     """Payne and Hanek's reduction. Digits of 2/pi that only add whole turns are skipped; each product is exact."""
     wide = x.astype("float64")
-    exponent = bits.small_integer_to_float(bits.shift_right(wide.view("uint64"), 52) & 0x7FF, wide) - (1023 + 52)
+    exponent = bits.small_integer_to_float(bits.shift_right(wide.view("uint64"), 52) & 0x7FF, wide, minus=1023 + 52)
     first = floor(bits.at_least(exponent - 2, 0) / _DIGIT_BITS)
     digits = np.array(TABLES["two_over_pi"], "float64")
 
     def step(index: Value, scaled: Value, turns: Value, high: Value, low: Value) -> tuple[Value, ...]:
-        digit, upper, total = bits.lookup(digits, index), (bits_of(scaled) & -(1 << 27)).view("float64"), DoubleWord(high, low)
+        digit, upper, total = (
+            bits.lookup(digits, index),
+            (bits_of(scaled) & -(1 << 27)).view("float64"),
+            DoubleWord(high, low),
+        )
         for product in upper * digit, (scaled - upper) * digit:
             whole = rint(product)
             total = total + (product - whole)

@@ -5,7 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from tvmop.language.value import Value, rare, where
-from tvmop.vmath.bits import at_least, at_most, copysign, floor, fma, from_shifted, on_cuda, power_of_two, precision, shifter
+from tvmop.vmath.bits import (
+    at_least,
+    at_most,
+    copysign,
+    floor,
+    fma,
+    from_shifted,
+    on_cuda,
+    power_of_two,
+    precision,
+    shifter,
+)
 from tvmop.vmath.doubleword import DoubleWord, fast_two_sum, split_for_products, two_sum
 from tvmop.vmath.polynomials import LN2, polynomial
 

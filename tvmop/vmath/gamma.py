@@ -1,22 +1,34 @@
 """lgamma, digamma and betaln.
 
-Below 3 a function is its roots or poles, as exact factors, times a polynomial, so it keeps its relative accuracy at
+Below 3 a function is its roots or poles, as exact factors, times a rational function, so it keeps its relative accuracy at
 the roots. From 3 on it is Stirling's form with a polynomial in 1/x**2. Negative arguments are reflected.
 """
 
+from collections.abc import Callable
 from fractions import Fraction
 
 import numpy as np
 
 from tvmop.language.value import Value, rare, where
-from tvmop.vmath.bits import flip_sign, floor, fma, is_positive_finite, precision, rint
-from tvmop.vmath.doubleword import DoubleWord, choose, exactly, reciprocal, two_sum, widen
-from tvmop.vmath.logarithm import log, log1p, log_parts
+from tvmop.vmath.bits import flip_sign, floor, fma, is_finite_from, is_positive_finite, precision, rint
+from tvmop.vmath.doubleword import DoubleWord, choose, exactly, fast_two_sum, reciprocal, widen
+from tvmop.vmath.logarithm import log, log1p, log_parts, log_plus
 from tvmop.vmath.polynomials import (
     DIGAMMA_ROOT, HALF_LOG_2PI, PI, coefficients, polynomial, precise_polynomial,
 )  # fmt: skip
 
 FAR = 3
+
+
+def _tiny(x: Value) -> float:
+    """Below this, the pole at 0 is all there is."""
+    return 2.0 ** -(precision(x) + 2)
+
+
+def _by_region(x: Value, far: Value, near: Value, edge: Callable[[Value], Value]) -> Value:
+    """`far` and `near` are in terms of |x|. `edge` gets their value, for x that is negative, tiny or not finite."""
+    positive = rare(abs(x) < FAR, near, far)
+    return rare(~is_finite_from(x, FAR), rare(~is_finite_from(x, _tiny(x)), edge(positive), positive), far)
 
 
 def _stirling_remainder(x: Value) -> Value:
@@ -30,25 +42,27 @@ def stirling(x: Value, logarithm: DoubleWord) -> DoubleWord:
     return product + exactly(HALF_LOG_2PI - Fraction(1, 2), x).plus_smaller(_stirling_remainder(x))
 
 
-def _lgamma_of_size(x: Value) -> Value:
-    logarithm, r = log_parts(x), 1 / x
-    rest = fma(r, polynomial("lgamma_far", r * r), float(HALF_LOG_2PI) - 0.5)
-    far = fma(x - 0.5, logarithm.high - 1, fma(x - 0.5, logarithm.low, rest))
-    shifted = x < 0.75  # lgamma(x) = lgamma(x + 1) - log(x)
-    roots = (x - 1) * where(shifted, x, x - 2)
-    fit = precise_polynomial("lgamma_near", where(shifted, x + 1, x))
-    near = fma(roots, fit.high, roots * fit.low)
-    return rare(x < FAR, where(shifted, (near - logarithm.low) - logarithm.high, near + 0), far)
-
-
 def lgamma(x: Value) -> Value:
     size = abs(x)
-    positive, offset = _lgamma_of_size(size), abs(size - rint(size))
-    # |gamma(-a)| = pi / (a |sin(pi a)| gamma(a)). The terms cancel near the roots, hence the double words.
-    whole = choose(size < FAR, widen(positive), stirling(size, log_parts(size)))
-    reflected = -(whole + log_parts(size) + log_parts(offset * polynomial("sinc", offset * offset))).rounded()
-    edge = where(offset == 0, np.inf, where(size < np.inf, reflected, x))
-    return rare(~is_positive_finite(x), edge, positive)
+    logarithm, r = log_parts(size, normal=True), 1 / size
+    rest = fma(r, polynomial("lgamma_far", r * r), float(HALF_LOG_2PI) - 0.5)
+    far = fma(size - 0.5, logarithm.high - 1, fma(size - 0.5, logarithm.low, rest))
+
+    shifted = size < 0.75  # lgamma(x) = lgamma(x + 1) - log(x)
+    roots = (size - 1) * where(shifted, size, size - 2)
+    fit = precise_polynomial("lgamma_near", where(shifted, size + 1, size))
+    near = fma(roots, fit.high, roots * fit.low)
+    near = where(shifted, (near - logarithm.low) - logarithm.high, near + 0)  # + 0 makes lgamma(1) a positive zero
+
+    def edge(positive: Value) -> Value:
+        # |gamma(-a)| = pi / (a |sin(pi a)| gamma(a)). The terms cancel near the roots, hence the double words.
+        offset, logarithm = abs(size - rint(size)), log_parts(size)
+        whole = choose(size < FAR, widen(positive), stirling(size, logarithm))
+        reflected = -(whole + logarithm + log_parts(offset * polynomial("sinc", offset * offset))).rounded()
+        finite = where(offset == 0, np.inf, where(size < _tiny(x), -logarithm.rounded(), reflected))
+        return where(size < np.inf, finite, x)
+
+    return _by_region(x, far, near, edge)
 
 
 def pi_cotangent(x: Value) -> DoubleWord:
@@ -61,24 +75,20 @@ def pi_cotangent(x: Value) -> DoubleWord:
     return DoubleWord(*(where(r == 0, 0, flip_sign(part, offset)) for part in (size.high, size.low)))
 
 
-def _digamma_deficit(x: Value) -> Value:
-    """log(x) - digamma(x), for x >= FAR."""
-    r = 1 / x
-    return r * fma(r, polynomial("digamma_far", r * r), 0.5)
-
-
 def digamma(x: Value) -> Value:
-    size, root = abs(x), exactly(DIGAMMA_ROOT, x)
-    logarithm = log_parts(size)
-    far = DoubleWord(logarithm.high, logarithm.low - _digamma_deficit(size))
-    distance = two_sum(size, -root.high).plus_smaller(-root.low)
+    size, root, r = abs(x), exactly(DIGAMMA_ROOT, x), 1 / abs(x)
+    excess = r * fma(-r, polynomial("digamma_far", r * r), -0.5)  # over log(x)
+    distance = fast_two_sum(-root.high, size)  # exact where size is the larger, too
+    distance = DoubleWord(distance.high, distance.low - root.low)
     near = distance * precise_polynomial("digamma_near", size).rounded() / size
-    positive = rare(size < FAR, near.rounded(), far.rounded())
-    tiny = 2.0 ** -(precision(x) + 2)
-    # digamma(-a) = digamma(a) + 1/a + pi cot(pi a)
-    reflected = (choose(size < FAR, widen(positive), far) + 1 / size + pi_cotangent(size)).rounded()
-    edge = where(size < tiny, -1 / x, where(x == np.inf, x, where(floor(x) == x, np.nan, reflected)))
-    return rare(~((x >= tiny) & (x < np.inf)), edge, positive)
+
+    def edge(positive: Value) -> Value:
+        # digamma(-a) = digamma(a) + 1/a + pi cot(pi a)
+        whole = choose(size < FAR, widen(positive), log_parts(size, normal=True).plus_smaller(excess))
+        reflected = where(floor(x) == x, np.nan, (whole + r + pi_cotangent(size)).rounded())
+        return where(size < _tiny(x), -1 / x, where(x == np.inf, x, reflected))
+
+    return _by_region(x, log_plus(size, excess), near.rounded(), edge)
 
 
 def digamma_increase(x: Value, step: Value) -> Value:
@@ -90,7 +100,7 @@ def digamma_increase(x: Value, step: Value) -> Value:
     near, far = 1 / x, 1 / (x + step)
     # Horner's rule for the divided difference of w P(w), between w = near**2 and w = far**2.
     value, slope = np.zeros_like(x), np.zeros_like(x)
-    for term in reversed(coefficients("digamma_far", x)):
+    for term in reversed(coefficients("digamma_far_precise", x)):
         value = fma(value, near * near, term)
         slope = fma(slope, far * far, value)
     careful = total + fma(step * far * near, fma(slope, near + far, 0.5), log1p(step / x))
@@ -110,7 +120,9 @@ def betaln(a: Value, b: Value) -> Value:
 
     total = small + large
     shared = _stirling_remainder(large) - _stirling_remainder(total) - (large - 0.5) * log1p(small / large)
-    both_large = shared - small * log1p(large / small) + (float(HALF_LOG_2PI) + _stirling_remainder(small) - 0.5 * log(small))
+    both_large = (
+        shared - small * log1p(large / small) + (float(HALF_LOG_2PI) + _stirling_remainder(small) - 0.5 * log(small))
+    )
     one_large = shared - small * (log(total) - 1)
     rest = rare((large < FAR) | (total < FAR), lgamma(large) - lgamma(total), one_large)
     result = rare(~(small >= FAR), lgamma(small) + rest, both_large)

@@ -10,26 +10,35 @@ from tvmop.vmath.doubleword import DoubleWord, exactly, fast_two_sum, split_for_
 from tvmop.vmath.polynomials import LN2, LN10, polynomial
 
 
-def decompose(x: Value) -> tuple[Value, Value]:
-    """k and f, with 1 + f between sqrt(1/2) and sqrt(2), for a positive finite x."""
+def decompose(x: Value, *, normal: bool = False) -> tuple[Value, Value]:
+    """k and f, with 1 + f between sqrt(1/2) and sqrt(2), for a positive finite x. It is quicker if x is `normal`."""
     info, width, unsigned = np.finfo(x.dtype), precision(x), f"uint{8 * x.dtype.itemsize}"
     one, root_half = (int(x.dtype.type(value).view(unsigned)) for value in (1, 0.5**0.5))
-    subnormal = x < float(info.tiny)
+    subnormal = not normal and x < float(info.tiny)
     bits = where(subnormal, x * 2.0**width, x).view(unsigned) + (one - root_half)
-    k = small_integer_to_float(shift_right(bits, width), x) - (info.maxexp - 1)
+    k = small_integer_to_float(shift_right(bits, width), x, minus=info.maxexp - 1)
     return where(subnormal, k - width, k), ((bits & (1 << width) - 1) + root_half).view(x.dtype) - 1
 
 
-def log_parts(x: Value, doublings: Value | None = None) -> DoubleWord:
-    """log(x * 2**doublings) for a positive finite x, to about a third of an ULP. The low part is not negligible."""
-    k, f = decompose(x)
-    k = k if doublings is None else k + doublings
+def _plus_curvature(f: Value, addend: Value) -> Value:
+    """log(1 + f) - f + addend."""
     s = f / (2 + f)
-    z = s * s
+    return fma(s, fma(s * s, polynomial("log", s * s), -f), addend)
+
+
+def log_parts(x: Value, doublings: Value | None = None, *, normal: bool = False) -> DoubleWord:
+    """log(x * 2**doublings) for a positive finite x, to about a third of an ULP. The low part is not negligible."""
+    k, f = decompose(x, normal=normal)
+    k = k if doublings is None else k + doublings
     short, rest = split_for_products(LN2, x)
     high = fma(k, short, f)
-    rounding = fma(k, short, -high) + f
-    return DoubleWord(high, fma(s, fma(z, polynomial("log", z), -f), fma(k, rest, rounding)))
+    return DoubleWord(high, _plus_curvature(f, fma(k, rest, fma(k, short, -high) + f)))
+
+
+def log_plus(x: Value, addend: Value) -> Value:
+    """log(x) + a small addend, in fewer steps. It is accurate for a finite x above 2."""
+    k, f = decompose(x, normal=True)
+    return fma(k, float(LN2), f + _plus_curvature(f, addend))
 
 
 def precise_log(x: Value) -> DoubleWord:

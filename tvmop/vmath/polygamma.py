@@ -13,8 +13,6 @@ from tvmop.vmath.gamma import FAR, digamma, pi_cotangent, stirling
 from tvmop.vmath.logarithm import log1p, precise_log
 from tvmop.vmath.polynomials import PI, TABLES, polynomial, precise_polynomial
 
-_FITTED_ORDERS = (1, 2, 3)
-
 
 def _fitted_positive(n: int, x: Value) -> Value:
     inverse = reciprocal(x)
@@ -26,10 +24,12 @@ def _fitted_positive(n: int, x: Value) -> Value:
         return numerator.rounded()
 
     correction = r * fma(r, polynomial(f"polygamma{n}_far", r * r), factorial(n) / 2)
-    far = over_power(fast_two_sum(factorial(n - 1), correction), n)
+    far = (
+        fma(r, correction, r) if n == 1 else where(r == 0, 0, over_power(fast_two_sum(factorial(n - 1), correction), n))
+    )
     fit = precise_polynomial(f"polygamma{n}_near", x)
     near = over_power(two_sum(fma(x, fit.high, x * fit.low), factorial(n)), n + 1)
-    return rare(x < FAR, where(near != near, np.inf, near), where(x == np.inf, 0, far))
+    return rare(x < FAR, where(near != near, np.inf, near), far)
 
 
 def _fitted(n: int, x: Value) -> Value:
@@ -40,7 +40,12 @@ def _fitted(n: int, x: Value) -> Value:
     periodic = periodic if n == 1 else (periodic * (c if n == 2 else c * c * 3 + pi_squared)).scaled(2)
     total = periodic.rounded()
     total = where(total != total, np.inf if n % 2 else -np.inf, total)  # only a tiny x overflows
-    return rare(x < 0, total - mirror if n % 2 else total + mirror, mirror)
+    size = rare(x <= 0, _with_poles(x, total - mirror if n % 2 else total + mirror), mirror)
+    return size if n % 2 else -size
+
+
+def _with_poles(x: Value, size: Value) -> Value:
+    return where((x <= 0) & (floor(x) == x), np.inf, size)
 
 
 def _paired_sum(n: Value, x: Value, gap: Value) -> Value:
@@ -92,13 +97,13 @@ def _general(n: Value, x: Value) -> Value:
         sign = where(periodic, where(offset < 0, -mirror_sign, 1), where(negative, mirror_sign, 1))
         return index + 1, fma(_paired_sum(n, at, where(periodic, 1 - 2 * at, np.inf)), sign, total)
 
-    return while_loop(lambda index, _: negative | (index == 0), step, (np.zeros_like(x), 0.0), max_steps=2)[1]
+    _, size = while_loop(lambda index, _: negative | (index == 0), step, (np.zeros_like(x), 0.0), max_steps=2)
+    return where((floor(n) == n) & (n > 0), _with_poles(x, size) * -mirror_sign, np.nan)
 
 
 def polygamma(n: Value, x: Value) -> Value:
     """Each order that some lane has is computed. A constant order leaves one branch, and no test."""
-    size = rare((n > _FITTED_ORDERS[-1]) & (floor(n) == n), _general(n, x), np.full_like(x, np.nan))
-    for order in _FITTED_ORDERS:
-        size = rare(n == order, _fitted(order, x), size)
-    size = where((x <= 0) & (floor(x) == x) & (n > 0) & (floor(n) == n), np.inf, size)
-    return rare(n == 0, digamma(x), where(is_odd(n), size, -size))
+    result = _general(n, x)
+    for order, value in (3, _fitted(3, x)), (2, _fitted(2, x)), (0, digamma(x)), (1, _fitted(1, x)):
+        result = rare(n != order, result, rare(n == order, value, 0))
+    return result

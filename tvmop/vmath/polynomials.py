@@ -27,10 +27,11 @@ def polynomial(name: str, x: Value) -> Value:
 
 
 def precise_polynomial(name: str, x: Value) -> DoubleWord:
-    """The constant term, and the rest: their sum is left for the caller to round."""
-    first, *rest = coefficients(name, x)
-    t, residue = _centred(name, x), _DATA["polynomials"][name][x.node.dtype]["residue"]
-    return DoubleWord(lift(first, x.node.dtype), fma(t, evaluate(rest, t), residue))
+    """The constant term, and the rest: their sum is left for the caller to round. Rational fits come here too."""
+    fit = _DATA["polynomials"][name][x.node.dtype]
+    (first, *rest), t = fit["coefficients"], _centred(name, x)
+    slope = evaluate(rest, x) / evaluate(fit["denominator"], x) if "denominator" in fit else evaluate(rest, t)
+    return DoubleWord(lift(first, x.node.dtype), fma(t, slope, fit["residue"]))
 
 
 def _centred(name: str, x: Value) -> Value:
@@ -39,15 +40,18 @@ def _centred(name: str, x: Value) -> Value:
 
 
 def evaluate(terms: Sequence[Any], t: Value) -> Value:
-    """Horner's rule. The high terms of a long polynomial, whose rounding matters little, form two shorter chains."""
-    if len(terms) > 9:
-        square = t * t
-        terms = [*terms[:3], fma(_horner(terms[4::2], square), t, _horner(terms[3::2], square))]
-    return _horner(terms, t)
-
-
-def _horner(terms: Sequence[Any], t: Value) -> Value:
+    """Horner's rule for the low terms, whose rounding matters, and Estrin's shorter chains for the rest."""
+    if len(terms) >= 9:
+        low = 2 + len(terms) // 14
+        terms = [*terms[:low], _estrin(terms[low:], t)]
     total = lift(terms[-1], t.node.dtype)
     for term in reversed(terms[:-1]):
         total = fma(total, t, term)
     return total
+
+
+def _estrin(terms: Sequence[Any], t: Value) -> Value:
+    while len(terms) > 1:
+        pairs = [fma(t, odd, even) for even, odd in zip(terms[::2], terms[1::2], strict=False)]
+        terms, t = [*pairs, *terms[2 * len(pairs) :]], t * t
+    return terms[0]

@@ -59,7 +59,9 @@ def cbrt(x: Value) -> Value:
     k, f = decompose(abs(x))
     thirds = rint(k * (1 / 3))
     left = fma(thirds, -3, k)
-    root = polynomial("cbrt", f) * fma(left, fma(left, (2 ** (1 / 3) + 2 ** (-1 / 3)) / 2 - 1, (2 ** (1 / 3) - 2 ** (-1 / 3)) / 2), 1)
+    root = polynomial("cbrt", f) * fma(
+        left, fma(left, (2 ** (1 / 3) + 2 ** (-1 / 3)) / 2 - 1, (2 ** (1 / 3) - 2 ** (-1 / 3)) / 2), 1
+    )
     square = two_product(root, root)
     error = fma(-square.low, root, residual((1 + f) * power_of_two(left), square.high, root))
     root = (root + error / (3 * square.high)) * power_of_two(thirds)

@@ -1,8 +1,8 @@
 """Runs a kernel on NumPy arrays."""
 
 import ctypes
-import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -11,41 +11,49 @@ from tvmop.runtime.cpu import native, planner
 from tvmop.runtime.layout import Shape
 
 _MAX_ACCUMULATOR_BYTES = 1 << 22
-_read_pointer, _DATA_OFFSET = ctypes.c_size_t.from_address, object.__basicsize__
+# Where NumPy's ABI puts an array's data pointer, and where a tuple's items start.
+_DATA_OFFSET, _ITEMS_OFFSET = object.__basicsize__, tuple.__basicsize__
 
 
 def address(array: np.ndarray) -> int:
-    """The data pointer, which NumPy's ABI puts right after the object header. `array.ctypes` takes 8 times as long."""
-    return _read_pointer(id(array) + _DATA_OFFSET).value
+    return ctypes.c_size_t.from_address(id(array) + _DATA_OFFSET).value
 
 
 def run(
     kernel: Compiled, shape: Shape, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray | None], accumulate: int
 ) -> None:
-    plan = planner.plan(
-        kernel,
-        shape,
-        tuple([(a.shape, a.strides, a.dtype) for a in inputs]),
-        tuple([None if a is None else (a.shape, a.strides, a.dtype) for a in outputs]),
-        accumulate,
-    )
-    arrays = [*inputs, *[a for a in outputs if a is not None]]
-    if not plan.accumulators:
-        _execute(plan, arrays)
-    elif sum(8 * a.planes * a.size for a in plan.accumulators) > _MAX_ACCUMULATOR_BYTES:
-        largest = max(plan.accumulators, key=lambda a: a.planes * a.size).output
-        _run_in_parts(kernel, shape, inputs, outputs, accumulate, largest)
-    else:
-        sums = [np.zeros((a.planes, a.size)) for a in plan.accumulators]
-        _execute(plan, arrays + sums)
-        for accumulator, planes in zip(plan.accumulators, sums, strict=True):
-            target = outputs[accumulator.output]
-            assert target is not None
-            _finish(planes, accumulator.strides, target, bool(accumulate >> accumulator.output & 1))
+    prepare(kernel, shape, inputs, outputs, accumulate)(tuple([a for a in (*inputs, *outputs) if a is not None]))
 
 
-def _execute(plan: planner.Plan, arrays: Sequence[np.ndarray]) -> None:
-    native.library().tvmop_run(plan.words, struct.pack(f"{len(arrays)}N", *map(address, arrays)))
+def prepare(
+    kernel: Compiled, shape: Shape, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray | None], accumulate: int
+) -> Callable[[tuple[np.ndarray, ...]], None]:
+    """A function that runs the kernel on any inputs and wanted outputs that are laid out as these are."""
+    layouts = tuple([None if a is None else (a.shape, a.strides, a.dtype) for a in (*inputs, *outputs)])
+    count, driver = len(inputs), _driver()
+    words, accumulators = planner.plan(kernel, shape, layouts[:count], layouts[count:], accumulate)
+
+    def execute(arrays: tuple[np.ndarray, ...]) -> None:
+        driver(words, id(arrays) + _ITEMS_OFFSET, len(arrays), _DATA_OFFSET)
+
+    def execute_and_sum(arrays: tuple[np.ndarray, ...]) -> None:
+        present = iter(arrays[count:])
+        targets: list = [layout and next(present) for layout in layouts[count:]]
+        if sum(8 * a.planes * a.size for a in accumulators) > _MAX_ACCUMULATOR_BYTES:
+            largest = max(accumulators, key=lambda a: a.planes * a.size).output
+            _run_in_parts(kernel, shape, arrays[:count], targets, accumulate, largest)
+            return
+        sums = [np.zeros((a.planes, a.size)) for a in accumulators]
+        execute((*arrays, *sums))
+        for a, planes in zip(accumulators, sums, strict=True):
+            _finish(planes, a.strides, targets[a.output], bool(accumulate >> a.output & 1))
+
+    return execute_and_sum if accumulators else execute
+
+
+@cache
+def _driver() -> Callable[..., None]:
+    return ctypes.CFUNCTYPE(None, ctypes.c_char_p, *[ctypes.c_size_t] * 3)(native.address("run_arrays"))
 
 
 @np.errstate(all="ignore")

@@ -22,11 +22,22 @@ def library() -> ctypes.CDLL:
             f"tvmop's runtime is not built for this CPU ({paths[0]} is missing): run `make`, or reinstall tvmop here"
         )
     runtime = ctypes.CDLL(path)
-    runtime.tvmop_run.restype = None
     runtime.tvmop_set_threads(ctypes.c_int64(get_num_threads()))
     runtime.tvmop_reset_pool()
     os.register_at_fork(after_in_child=runtime.tvmop_reset_pool)
+    _let_malloc_keep_results()
     return runtime
+
+
+def _let_malloc_keep_results() -> None:
+    """Free one large untouched block, which glibc takes as the size of this program's arrays (see mallopt(3)).
+
+    Until then it gives a call's freed results back to the kernel, and the next call spends longer on page faults than
+    on arithmetic.
+    """
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    libc.free(ctypes.c_void_p(libc.malloc(31 << 20)))
 
 
 def address_in(shared: ctypes.CDLL, symbol: str) -> int:

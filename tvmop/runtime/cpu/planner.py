@@ -15,6 +15,7 @@ from tvmop.runtime.cpu.program import Program, Tile
 from tvmop.runtime.layout import Axis, Layout, Shape, merge_axes
 
 _DOUBLE = np.dtype("float64")
+_CACHE_BYTES = 33 << 10
 _MEMORY_COST = 2  # of moving a byte, in units of Kernel.cost
 
 
@@ -84,10 +85,10 @@ def plan(
 
 
 def fit(attempt: Callable[[int], Program], cost: int) -> "array[int]":
-    """The plan with the largest tiles whose buffers fit the scratch memory."""
+    """The plan with the largest tiles whose buffers fit the first-level cache."""
     budget = tiling.tile_size(cost)
-    while (program := attempt(budget)).scratch_used > abi.SCRATCH_BYTES:
-        budget = max(1, min(budget // 2, 2 * budget * abi.SCRATCH_BYTES // program.scratch_used))
+    while (program := attempt(budget)).scratch_used > (_CACHE_BYTES if budget > 64 else abi.SCRATCH_BYTES):
+        budget = max(1, min(budget * 3 // 4, budget * _CACHE_BYTES // program.scratch_used))
     return program.encode()
 
 

@@ -81,7 +81,9 @@ class Program:
         one_row, one_column = tile.row_stride == 0, tile.column_stride == 0
         if region.is_short and not (one_row and one_column):
             one_row = one_column = False
-        part = Region(region.all_rows and not one_row, abi.SPLAT_BYTES // dtypes.itemsize(dtype) if one_column else region.width)
+        part = Region(
+            region.all_rows and not one_row, abi.SPLAT_BYTES // dtypes.itemsize(dtype) if one_column else region.width
+        )
         guard = self._slot(tile) if constant and not any(tile.per_level[:1]) else -1
         if not _is_ready(tile, tile.dtype, part):
             packed = self.buffer(tile.dtype, part)
@@ -91,7 +93,9 @@ class Program:
             tile = packed
         if tile.dtype != dtype:
             tile = self._cast(tile, self.buffer(dtype, part), part, guard)
-        return tile._replace(row_stride=0 if one_row else tile.row_stride, column_stride=0 if one_column else tile.itemsize)
+        return tile._replace(
+            row_stride=0 if one_row else tile.row_stride, column_stride=0 if one_column else tile.itemsize
+        )
 
     def deliver(self, result: Tile, target: Tile, region: Region) -> None:
         """Copy a buffer of results to where they belong."""

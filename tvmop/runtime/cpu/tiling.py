@@ -11,11 +11,11 @@ from tvmop import abi
 from tvmop.runtime.layout import Axis, Shape, ceil_div
 
 TASK_WORK = 1 << 19  # in units of Kernel.cost: a few microseconds
-MAX_TILE = 8192
 _MIN_TILE = 256
 _COLUMN_STEP = 64  # a whole number of vectors
 _MAX_CHUNKS = 64
-_SUMMED_ROWS = 8  # rows that are added in the cache before each visit to an accumulator
+_SUMMED_ROWS = 8
+_ACCUMULATOR_COST = 40
 
 
 class Level(NamedTuple):
@@ -41,7 +41,7 @@ class Tiling(NamedTuple):
 
 
 def tile_size(cost: int) -> int:
-    return min(MAX_TILE, max(_MIN_TILE, 1 << (2 * TASK_WORK // cost).bit_length()))
+    return max(_MIN_TILE, 1 << (TASK_WORK // 2 // cost).bit_length())
 
 
 def cut(merged: Sequence[Axis], itemsizes: Shape, outputs: Sequence[int], cost: int, budget: int) -> Tiling:
@@ -62,9 +62,13 @@ def cut(merged: Sequence[Axis], itemsizes: Shape, outputs: Sequence[int], cost: 
         return min(axis.extent * columns.extent, _MIN_TILE), transposed(axis), summed(axis), index
 
     rows = others.pop(max(range(len(others)), key=merit))
-    whole_sum = rows.extent if rows.extent <= 4 * _SUMMED_ROWS else _SUMMED_ROWS
+    # Adding rows in the cache saves visits to an accumulator. Beside a costly kernel, long rows matter more.
+    summed_rows = min(_SUMMED_ROWS, ceil_div(_SUMMED_ROWS * _ACCUMULATOR_COST, cost))
+    whole_sum = rows.extent if rows.extent <= 4 * summed_rows else summed_rows
     least_rows = min(rows.extent, 64) if transposed(rows) else whole_sum if summed(rows) else 1
     width = min(columns.extent, max(1, budget // least_rows // _COLUMN_STEP) * _COLUMN_STEP)
+    even = ceil_div(columns.extent, ceil_div(columns.extent, width))  # no sliver at the end of a row
+    width = min(width, ceil_div(even, _COLUMN_STEP) * _COLUMN_STEP)
     height = min(rows.extent, max(1, budget // width))
 
     axes = [*others, rows, columns]

@@ -1,0 +1,185 @@
+"""The ways to call an op: forward, backward, along a tangent, and for its result's spec alone."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tvmop import dtypes
+from tvmop.interface import Interface, graded_outputs
+from tvmop.runtime import replay, spaces
+from tvmop.runtime.call import Call, broadcast_shape
+from tvmop.runtime.spaces import Array
+from tvmop.runtime.spec import Spec
+
+if TYPE_CHECKING:
+    from tvmop.runtime.op import Op
+
+_ZERO = np.zeros((), "float32")
+
+
+def forward(op: Op, key: Any, args: Sequence[Any], /, *, out: Any = None, **kwargs: Any) -> Any:
+    interface = op.interface
+    operands, attrs = interface.parameters.bind(args, kwargs)
+    overloads, count = op.overloads(attrs), len(interface.variants[0].outputs)
+    outs = _one_each(interface, out, count, "out", "result")
+    space = spaces.space_of(interface.name, (*operands, *outs))
+    if space is spaces.NUMPY and any(map(spaces.is_labelled, (*operands, *outs))):
+        return _through_ufunc(op, attrs, operands, None if out is None else tuple(outs))
+    call = Call(overloads, space, operands)
+    theirs = {k: call.output(outs[k], "out", call.variant.outputs[k]) for k in range(count) if outs[k] is not None}
+    call.broadcast_to([array.shape for array in theirs.values()])
+    outputs = [theirs[k] if k in theirs else call.allocate(dtype) for k, dtype in enumerate(call.variant.outputs)]
+    call.run(op.kernel(call.variant, "call", space.target), call.inputs, outputs, list(theirs))
+    return _conclude(op, key, call, args, _pack(interface, outputs))
+
+
+def _through_ufunc(op: Op, attrs: tuple[Any, ...], operands: Sequence[Any], outs: tuple[Any, ...] | None) -> Any:
+    """Masked arrays, pandas and the like know how to keep their labels across a ufunc."""
+    plain = [x if spaces.is_labelled(x) or type(x) in (int, float) else np.asarray(x) for x in operands]
+    if op.interface.natural:
+        Call(op.overloads(attrs), spaces.NUMPY, [np.asarray(x) if spaces.is_labelled(x) else x for x in plain])
+    ufunc = op.overloads(attrs).ufunc
+    found = ufunc(*plain) if outs is None else ufunc(*plain, out=outs)
+    return (found,) if op.interface.returns_tuple and ufunc.nout == 1 else found
+
+
+def backward(
+    op: Op,
+    key: Any,
+    with_value: bool,
+    grad_and_args: Sequence[Any],
+    /,
+    *,
+    wrt: Any = None,
+    out: Any = None,
+    accumulate: bool = False,
+    output: Any = None,
+    **kwargs: Any,
+) -> Any:
+    interface, names = op.interface, op.interface.parameters.arguments
+    operands, attrs = interface.parameters.bind(grad_and_args[1:], kwargs)
+    grads, outs = (
+        _per_result(interface, grad_and_args[0], "grad"),
+        _one_each(interface, out, len(names), "out", "argument"),
+    )
+    if accumulate and out is None:
+        raise ValueError(f"{interface.name}: accumulate=True needs the arrays to add to, as out=")
+    space = spaces.space_of(interface.name, (*operands, *grads, *outs))
+    call = Call(op.overloads(attrs), space, operands)
+    upstream = [
+        _ZERO
+        if grads[k] is None and interface.returns_tuple
+        else call.expect(grads[k], "grad", call.shape, "the result")
+        for k in graded_outputs(interface.variants)
+    ]
+    for saved in () if output is None else _per_result(interface, output, "output"):
+        call.expect(saved, "output", call.shape, "the result")
+
+    variant = interface.gradient_variant(call.variant)
+    positions = interface.differentiable if variant else ()
+    movable = [i for i in positions if call.given[i] is float or call.given[i] in dtypes.FLOATS]
+    for i, given in enumerate(outs):
+        if given is not None and i not in movable:
+            raise ValueError(f"{interface.name}: {names[i]} has no gradient, so out[{i}] must be None")
+    gradients = {i: _gradient_array(call, i, names[i], outs[i]) for i in _positions(interface, wrt) if i in movable}
+    values = [call.allocate(dtype) for dtype in call.variant.outputs] if with_value else []
+    if variant is not None:
+        theirs = [positions.index(i) for i in gradients if outs[i] is not None]
+        kernel = op.gradient.kernel(variant, "call", space.target)
+        call.run(kernel, upstream + call.inputs, [*map(gradients.get, positions), *values], theirs, accumulate)
+    elif with_value:
+        call.run(op.kernel(call.variant, "call", space.target), call.inputs, values)
+    result = tuple(map(gradients.get, range(len(names))))
+    key = key if variant and not interface.returns_tuple else None
+    return _conclude(op, key, call, grad_and_args, (_pack(interface, values), result) if with_value else result)
+
+
+def _positions(interface: Interface, wrt: Any) -> list[int]:
+    names = interface.parameters.arguments
+    if wrt is None:
+        return list(range(len(names)))
+    try:
+        entries = [wrt] if isinstance(wrt, str | int | np.integer) else wrt
+        return sorted(
+            {names.index(entry if isinstance(entry, str) else names[operator.index(entry)]) for entry in entries}
+        )
+    except (TypeError, ValueError, IndexError):
+        raise ValueError(f"{interface.name}: wrt={wrt!r} must list positions or names among {names}") from None
+
+
+def _gradient_array(call: Call, i: int, name: str, given: Any) -> Array:
+    source = call.inputs[i]
+    if given is None:
+        return call.allocate(dtypes.name_of(source.dtype), like=source)
+    array = call.output(given, f"out[{i}]", dtypes.name_of(source.dtype))
+    if array.shape != source.shape:
+        raise ValueError(f"{call.name}: out[{i}] has shape {array.shape}, but {name} has shape {source.shape}")
+    return array
+
+
+def tangent(op: Op, primals: Sequence[Any], tangents: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    interface, names = op.interface, op.interface.parameters.arguments
+    if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list) and len(primals) == len(tangents)):
+        raise TypeError(f"{interface.name}: jvp takes a tuple of arguments, and a tuple with a tangent for each")
+    operands, attrs = interface.parameters.bind(primals, kwargs)
+    space = spaces.space_of(interface.name, (*operands, *tangents))
+    call = Call(op.overloads(attrs), space, operands)
+    variant, graded = call.variant, graded_outputs(interface.variants)
+    values, slopes = [call.allocate(dtype) for dtype in variant.outputs], {}
+    if interface.gradient_variant(variant) is None:
+        call.run(op.kernel(variant, "call", space.target), call.inputs, values)
+    else:
+        given = {
+            i: call.expect(direction, f"the tangent of {names[i]}", call.inputs[i].shape, names[i])
+            for i, direction in enumerate(tangents[: len(names)])
+            if direction is not None and i in interface.differentiable
+        }
+        slopes = {k: call.allocate(variant.outputs[k]) for k in graded if variant.outputs[k] in dtypes.FLOATS}
+        inputs = call.inputs + [given.get(i, _ZERO) for i in interface.differentiable]
+        call.run(op.kernel(variant, "tangent", space.target), inputs, [*values, *map(slopes.get, graded)])
+    return call.export((_pack(interface, values), _pack(interface, list(map(slopes.get, range(len(values)))))))
+
+
+def infer(op: Op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    interface = op.interface
+    operands, attrs = interface.parameters.bind(args, kwargs)
+    scalars = [type(x) in (int, float) for x in operands]
+    arrays = [x if hasattr(x, "dtype") and hasattr(x, "shape") else np.asarray(x) for x in operands]
+    try:
+        given = [
+            type(x) if type(x) in (int, float) else dtypes.name_of(a.dtype)
+            for x, a in zip(operands, arrays, strict=True)
+        ]
+    except TypeError as error:
+        raise TypeError(f"{interface.name}: {error}") from None
+    shape = broadcast_shape(interface, [tuple(array.shape) for array in arrays], scalars)
+    return _pack(interface, [Spec(shape, dtype) for dtype in op.overloads(attrs).select(tuple(given)).outputs])
+
+
+def _conclude(op: Op, key: Any, call: Call, operands: Sequence[Any], result: Any) -> Any:
+    if key is not None and call.repeatable is not None:
+        replay.remember(op.replays, key, operands, call.repeatable, result)
+    return call.export(result)
+
+
+def _one_each(interface: Interface, given: Any, count: int, role: str, per: str) -> list[Any]:
+    if given is None:
+        return [None] * count
+    entries = list(given) if isinstance(given, tuple | list) else [given]
+    if len(entries) != count:
+        raise ValueError(f"{interface.name}: {role} must be a tuple with one entry per {per}: {count} in all")
+    return entries
+
+
+def _per_result(interface: Interface, given: Any, role: str) -> list[Any]:
+    if not interface.returns_tuple:
+        return [given]
+    return _one_each(interface, given, len(interface.variants[0].outputs), role, "result")
+
+
+def _pack(interface: Interface, results: Sequence[Any]) -> Any:
+    return tuple(results) if interface.returns_tuple else results[0]

@@ -1,0 +1,34 @@
+"""The variants of an op that share one choice of static attributes, and so differ only in dtypes."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tvmop import promotion
+from tvmop.interface import Interface, Variant
+from tvmop.promotion import Given
+from tvmop.runtime.compiled import Compiled
+from tvmop.runtime.cpu import ufunc
+
+
+class Overloads:
+    def __init__(
+        self, interface: Interface, attrs: tuple[Any, ...], find_kernel: Callable[[Variant], Compiled]
+    ) -> None:
+        self.interface, self._find_kernel = interface, find_kernel
+        self.variants = [variant for variant in interface.variants if variant.attrs == attrs]
+        self._selected: dict[tuple[Given, ...], Variant] = {}
+
+    def select(self, given: tuple[Given, ...]) -> Variant:
+        if given not in self._selected:
+            name, signatures = self.interface.name, tuple(variant.inputs for variant in self.variants)
+            if self.interface.refuses_bool:
+                promotion.refuse_bool(name, given)
+            self._selected[given] = self.variants[promotion.select_signature(name, signatures, given)]
+        return self._selected[given]
+
+    @cached_property
+    def ufunc(self) -> np.ufunc:
+        return ufunc.create(self.interface.name, self.interface.doc, self.variants, self._find_kernel, self.select)

@@ -1,0 +1,65 @@
+"""A call on NumPy arrays, remembered, so that the next one with the same layouts skips every check and decision."""
+
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from tvmop.runtime.cpu import launch
+
+_CAPACITY = 256
+Replay = Callable[[Sequence[Any]], Any]
+
+
+def key_of(tag: Any, operands: Sequence[Any]) -> tuple[Any, ...] | None:
+    """What decides everything about a call, or None if it has operands of other kinds."""
+    key = [tag]
+    for x in operands:
+        if type(x) is ndarray:
+            key += x.shape, x.strides, x.dtype
+        elif type(x) is int or type(x) is float:
+            key.append(x if type(x) is int else float)  # an integer's value can change the dtypes
+        else:
+            return None
+    return tuple(key)
+
+
+def remember(
+    replays: dict[Any, Replay], key: Any, operands: Sequence[Any], launched: tuple[Any, ...], result: Any
+) -> None:
+    """`launched` are the arguments of the launch that gave `result`: an array, None, or nested tuples of those."""
+    _, _, inputs, outputs, _ = launched
+    fresh = [array for array in outputs if array is not None]
+    if len(inputs) != len(operands) or not all(array.flags.c_contiguous for array in fresh):
+        return
+    execute, specs = launch.prepare(*launched), [(array.shape, array.dtype) for array in fresh]
+    scalars = {i: inputs[i] for i, x in enumerate(operands) if type(x) is not ndarray}
+    rebuild, empty = _builder(result, [id(array) for array in fresh]), np.empty
+
+    def replay(arrays: Sequence[Any]) -> Any:
+        if scalars:
+            arrays = [
+                np.array(x, scalars[i].dtype) if type(x) is float else scalars.get(i, x) for i, x in enumerate(arrays)
+            ]
+        results = [empty(shape, dtype) for shape, dtype in specs]
+        execute((*arrays, *results))
+        return rebuild(results)
+
+    if len(replays) >= _CAPACITY:
+        replays.clear()
+    replays[key] = replay
+
+
+def _builder(model: Any, ids: list[int]) -> Callable[[list[ndarray]], Any]:
+    """A function that arranges new arrays as those with `ids` are arranged in `model`."""
+    if model is None:
+        return lambda _: None
+    if type(model) is not tuple:
+        index = ids.index(id(model))
+        return itemgetter(index) if model.ndim else lambda arrays: arrays[index][()]
+    if list(map(id, model)) == ids and all(array.ndim for array in model):
+        return tuple
+    parts = [_builder(part, ids) for part in model]
+    return lambda arrays: tuple([part(arrays) for part in parts])
