@@ -4,7 +4,7 @@ BUILTIN := $(BIN)/python -m tvmop.compiler.builtin build
 SOURCES := $(shell find tvmop registry schedules -type f \( -name '*.py' -o -name '*.json' \))
 export TVMOP_CACHE_DIR ?= $(CURDIR)/build/cache
 
-.PHONY: all library cuda test lint accuracy bench clean
+.PHONY: all library cuda test lint accuracy bench gpu-bundle gpu-check clean
 
 all: library .venv/examples
 	$(BIN)/python examples/fit_negbin.py
@@ -17,8 +17,19 @@ build/ops/manifest.json: $(SOURCES) | .venv/examples
 	$(BIN)/python -m compileall -q tvmop/*.py tvmop/runtime
 comma := ,
 
+cuda: | .venv/examples
+	$(BUILTIN) --target cpu,cuda
+	touch build/with-cuda
+
 test: library .venv/test
 	$(BIN)/pytest -q -n auto
+
+gpu-bundle: .venv/test
+	$(BIN)/python scripts/gpu_bundle.py build/gpu-bundle
+
+# On a machine that only runs the check there is no environment, and the bundle is used as it came.
+gpu-check: $(if $(wildcard .venv/test),gpu-bundle)
+	$(if $(wildcard .venv/test),$(BIN)/python,$(PYTHON)) build/gpu-bundle/gpu_check.py
 
 lint: .venv/test
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ NUMBERS = (*INTEGERS, *FLOATS)
 SPECIAL = FLOATS[::-1]
 
 DEFINITIONS: dict[str, Definition] = {}
-Decorator = Callable[[Callable[..., Any]], Definition]
+Decorator = Callable[[Callable[..., Any]], Any]
 
 
 def helper(gradient: Callable[..., Any] | None = None, dtype: Any = FLOATS, **options: Any) -> Decorator:

@@ -6,11 +6,12 @@ size, so they are decided per call, once for every kernel, in tvmop.runtime.
 
 from tvm import s_tir
 
-from tvmop import dtypes
+from tvmop import cuda_abi, dtypes
 from tvmop.language import graph
 from tvmop.language.graph import Function, Node
 
 _LONG_CHAIN = 40
+_SHORT_BODY = 48
 
 
 def cpu_lanes(function: Function, vector_bytes: int) -> int:
@@ -33,3 +34,17 @@ def cpu(schedule: s_tir.Schedule, lanes: int) -> None:
     _, columns = schedule.get_loops(block)
     _, lane = schedule.split(columns, [None, lanes])
     schedule.vectorize(lane)
+
+
+def cuda(schedule: s_tir.Schedule) -> None:
+    """A grid-stride loop. Neighbouring threads get neighbouring items, so their loads coalesce."""
+    step, grid = schedule.get_loops(schedule.get_child_blocks(schedule.get_sblock("root"))[0])
+    block, thread = schedule.split(grid, [None, cuda_abi.THREADS])
+    schedule.reorder(block, thread, step)
+    schedule.bind(block, "blockIdx.x")
+    schedule.bind(thread, "threadIdx.x")
+
+
+def cuda_unrolls_lanes(function: Function) -> bool:
+    """A short body is copied for each lane. A long one is compiled once, and the lanes rotate through it."""
+    return sum(1 for _ in graph.walk(function.outputs)) <= _SHORT_BODY

@@ -1,6 +1,6 @@
 """Writes tvmop/vmath/coefficients.json: python scripts/fit_coefficients.py [NAME...]
 
-Each polynomial or rational function is the weighted minimax fit (Remez's exchange) of the lowest degree that meets its tolerance.
+Each entry is a weighted minimax fit (Remez's exchange), of about the lowest degree that meets its tolerance.
 """
 
 import json

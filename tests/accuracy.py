@@ -94,7 +94,7 @@ class Sweep:
         }
 
     def worst(self, op, plain=np.asarray, given=np.asarray):
-        """(what, error, limit, arguments) for each kind of limit. `given` and `plain` move arrays to and from a device."""
+        """(what, error, limit, arguments) for each kind of limit. `given` and `plain` move arrays."""
         reference, found = self.reference, []
 
         def record(what, limit, errors, args):

@@ -129,5 +129,7 @@ REFERENCES = {
         special.polygamma, lambda n, x: mp.psi(int(n), x), 4, negative, slope_floor=negative,
         domain=lambda n, x: x > -200,
     ),
-    "betaln": Reference(special.betaln, betaln, 16, lambda a, b: np.ones_like(a), 16, domain=lambda a, b: (a > 0) & (b > 0)),
+    "betaln": Reference(
+        special.betaln, betaln, 16, lambda a, b: np.ones_like(a), 16, domain=lambda a, b: (a > 0) & (b > 0)
+    ),
 }  # fmt: skip

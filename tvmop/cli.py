@@ -16,11 +16,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     build.add_argument("-o", "--output", required=True, help="the library's folder")
     build.add_argument("--target", default="cpu", help="cpu, cuda or cpu,cuda (default: cpu)")
     build.add_argument("--isa", help="CPU instruction sets: all, or some of avx512,avx2,sse4 (default: this machine's)")
+    build.add_argument("--cuda-arch", nargs="+", metavar="ARCH", help="GPU architectures (default: sm_80 sm_90)")
     build.add_argument("-q", "--quiet", action="store_true", help="show no progress")
     options = parser.parse_args(arguments)
     try:
-        tvmop.build(options.source, options.output, target=options.target, isa=options.isa, progress=not options.quiet)
-    except (tvmop.BuildError, tvmop.DefinitionError, tvmop.GradientError, OSError) as error:
+        tvmop.build(
+            options.source,
+            options.output,
+            target=options.target,
+            isa=options.isa,
+            cuda_arch=options.cuda_arch and ",".join(options.cuda_arch),
+            progress=not options.quiet,
+        )
+    except (tvmop.BuildError, ValueError, OSError) as error:
         print(f"tvmop: {error}", file=sys.stderr)
         return 1
     if not options.quiet:

@@ -79,7 +79,7 @@ class Definition(JitOp):
                 definition._unchecked = False
 
     @functools.cached_property
-    def gradient(self) -> Op:  # type: ignore[override]
+    def gradient(self) -> Op:
         self.check_backward()
         return JitOp(self.formula.gradient)
 
@@ -91,7 +91,7 @@ class Definition(JitOp):
         return self.formula.apply(*self.formula.parameters.bind(args, kwargs), self)
 
     def __reduce__(self) -> str:
-        return self.__qualname__
+        return self.formula.python.__qualname__
 
 
 def defop(
@@ -122,7 +122,9 @@ def defop(
     if signature is not None:
         raise DefinitionError("defop: ops over whole tensors (signature=) are not supported yet")
     options = {"dtype": dtype, "ndim": ndim, "auto_broadcast": auto_broadcast, "target": target, "attrs": attrs}
-    decorate = functools.partial(define, **options, nondiff=nondiff, order=order, examples=examples)
+    decorate: Callable[..., Definition] = functools.partial(
+        define, **options, nondiff=nondiff, order=order, examples=examples
+    )
     return decorate(name) if callable(name) else functools.partial(decorate, name=name)
 
 

@@ -28,8 +28,9 @@ def check_rule(op: Op, examples: Sequence[Sequence[Any]]) -> None:
     """`check_grad` for every variant of an op: at its examples, or else at seeded points."""
     for variant in op.interface.variants:
         if op.interface.gradient_variant(variant) is not None:
-            cases = [map(np.asarray, example, variant.inputs) for example in examples] or [_points(variant.inputs)]
-            checked = [_compare(op, list(case), variant.attrs, None) for case in cases]
+            cases = [list(map(np.asarray, example, variant.inputs)) for example in examples]
+            cases = cases or [list(_points(variant.inputs))]
+            checked = [_compare(op, case, variant.attrs, None) for case in cases]
             _require_points(op, checked, "its examples" if examples else "seeded points; give defop examples=[...]")
 
 
@@ -40,7 +41,8 @@ def _require_points(op: Op, counts: list[dict[int, int]], tried: str) -> None:
     for i in counts[0]:
         if not sum(count[i] for count in counts):
             raise GradientError(
-                f"{name}: the gradient in {arguments[i]} cannot be checked: the op is not finite and smooth at any of {tried}"
+                f"{name}: the gradient in {arguments[i]} cannot be checked: "
+                f"the op is not finite and smooth at any of {tried}"
             )
 
 
@@ -50,7 +52,7 @@ def _points(signature: Sequence[str]) -> Iterator[np.ndarray]:
     for dtype in signature:
         ranges = np.array([(0.05, 0.95), (1.05, 4), (4, 20), (-0.95, -0.05), (-4, -1.05)])
         low, high = ranges[random.choice(len(ranges), 512, p=[0.4, 0.25, 0.05, 0.15, 0.15])].T
-        values = random.uniform(low, high)
+        values = random.uniform(low, high, len(low))
         yield values if dtype in dtypes.FLOATS else values > 0.5 if dtype == "bool" else abs(values).astype(dtype)
 
 

@@ -3,26 +3,24 @@
 import hashlib
 import json
 import os
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
 from filelock import FileLock
 
 import tvmop
 from tvmop import machine
 from tvmop.compiler import store, toolchain
+from tvmop.compiler.cuda import nvcc
+from tvmop.compiler.sources import Source, collect
 from tvmop.compiler.units import Unit, unit_for
-from tvmop.definition import TARGETS, Definition
-from tvmop.errors import BuildError, DefinitionError, LibraryError
+from tvmop.definition import TARGETS
+from tvmop.errors import BuildError, LibraryError
 from tvmop.interface import Variant
 from tvmop.language.formula import Formula
 from tvmop.runtime import manifest
-
-Source = str | os.PathLike[str] | ModuleType | Definition
 
 
 def build(
@@ -31,32 +29,38 @@ def build(
     *,
     target: str | Sequence[str] = "cpu",
     isa: str | Sequence[str] | None = None,
+    cuda_arch: str | Sequence[str] | None = None,
     progress: bool = True,
 ) -> Path:
     """Compile the ops in `source` (Python files, modules or definitions) into the folder `output`.
 
     target: "cpu", "cuda" or both.
     isa: the CPU instruction sets to build for, or "all". The default is the best that this machine runs.
+    cuda_arch: the GPU architectures to make machine code for. The default is sm_80 and sm_90.
     Only kernels that changed are compiled. A build that fails leaves the folder as it was.
     """
     targets, isas = choose("target", target, TARGETS), instruction_sets(isa)
+    archs = nvcc.architectures(cuda_arch) if "cuda" in targets else ()
     toolchain.linker()
     folder = Path(output)
     _previous_files(folder)  # refuse a foreign folder before the work, not after
     records: dict[str, manifest.Record] = {}
-    units: dict[str, dict[str, Unit]] = {name: {} for name in targets}
-    for definition in _collect(source):
+    units: dict[str, list[list[Unit]]] = {name: [] for name in TARGETS}  # a list for each definition
+    for definition in collect(source):
         definition.check_backward()
         own_targets = tuple(name for name in targets if name in definition.targets)
+        own_units: dict[str, Unit] = {}
         for formula, found in _formulas(definition.formula, definition.order):
             kernels = {key: unit.kernel for key, unit in found.items()}
             records[formula.interface.name] = manifest.encode_op(formula.interface, kernels, own_targets)
-            for name in own_targets:
-                units[name] |= {unit.symbol: unit for unit in found.values()}
-    objects = {}
-    if units.get("cpu"):
-        objects = {name: toolchain.cpu_objects(units["cpu"].values(), name, progress) for name in isas}
-    _publish(folder, objects, {"format": manifest.FORMAT, "tvmop": tvmop.__version__, "ops": records})
+            own_units |= {unit.symbol: unit for unit in found.values()}
+        for name in own_targets:
+            units[name].append(list(own_units.values()))
+    objects = {"cuda": nvcc.objects(units["cuda"], archs, progress)} if units["cuda"] else {}
+    for name in isas if units["cpu"] else ():
+        objects[name] = toolchain.cpu_objects(chain(*units["cpu"]), name, progress)
+    header = {"format": manifest.FORMAT, "tvmop": tvmop.__version__, "cuda_architectures": archs}
+    _publish(folder, objects, header | {"ops": records})
     return folder
 
 
@@ -80,45 +84,6 @@ def _formulas(formula: Formula, order: int) -> Iterator[tuple[Formula, dict[tupl
     yield formula, {key: unit_for(formula, *key) for key in keys}
     if moving:
         yield from _formulas(formula.gradient, order - 1)
-
-
-def _collect(source: Source | Iterable[Source]) -> list[Definition]:
-    sources = [source] if isinstance(source, str | os.PathLike | ModuleType | Definition) else list(source)
-    found = list(dict.fromkeys(definition for one in sources for definition in _definitions_in(one)))
-    if not found:
-        raise BuildError(f"{source} defines no ops: decorate a function with @tvmop.defop")
-    names = [name for definition in found for name in definition.names]
-    for name in names:
-        if names.count(name) > 1:
-            raise DefinitionError(f"{name}: two ops have this name; rename one, with defop(name=...)")
-    return found
-
-
-def _definitions_in(source: Source) -> list[Definition]:
-    if isinstance(source, Definition):
-        return [source]
-    with Definition.recording() as made:
-        namespace = vars(source) if isinstance(source, ModuleType) else _run_file(Path(source))
-    # Ops that the file makes without binding them, as in a loop, count too. So does one that it shadows by mistake.
-    own = [definition for definition in made if definition.__module__ == _SOURCE_MODULE]
-    return own + [value for value in namespace.values() if isinstance(value, Definition)]
-
-
-_SOURCE_MODULE = "__tvmop_source__"
-
-
-def _run_file(path: Path) -> dict[str, Any]:
-    if not path.is_file():
-        raise FileNotFoundError(f"{path} is not a Python file")
-    module = ModuleType(_SOURCE_MODULE)
-    module.__file__ = str(path)
-    sys.modules[_SOURCE_MODULE] = module
-    sys.path.insert(0, str(path.absolute().parent))  # as for a script, so that it can import its neighbours
-    try:
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    finally:
-        sys.path.remove(str(path.absolute().parent))
-    return vars(module)
 
 
 def _previous_files(folder: Path) -> set[str]:

@@ -4,7 +4,6 @@ python -m tvmop.compiler.builtin FOLDER [--target cpu,cuda] [--isa all]
 """
 
 import argparse
-import hashlib
 import shutil
 from pathlib import Path
 
@@ -15,8 +14,7 @@ from tvmop.runtime.cpu import native
 
 
 def build_runtime(folder: Path, isa: str) -> None:
-    sources = [Path(native.abi.__file__).parent / "vmath" / name for name in ("bits.py", "doubleword.py")]
-    version = hashlib.sha256(compiler_digest().encode() + b"".join(map(Path.read_bytes, sources))).hexdigest()[:20]
+    version = compiler_digest()[:20]
     cached = store.folder(isa) / f"runtime-{version}.so"
     if not cached.exists():
         from tvmop.native import codegen, driver, pool, tiles

@@ -5,11 +5,11 @@ from functools import cached_property
 
 from tvmop import machine
 from tvmop.compiler import store, toolchain
+from tvmop.compiler.cuda import nvcc
 from tvmop.compiler.units import unit_for
 from tvmop.interface import Interface, Variant
 from tvmop.language.formula import Formula
-from tvmop.runtime.compiled import Compiled
-from tvmop.runtime.cpu import native
+from tvmop.runtime.compiled import Compiled, locate
 from tvmop.runtime.op import Op
 
 
@@ -23,13 +23,17 @@ class JitOp(Op):
         return self.formula.interface
 
     @cached_property
-    def gradient(self) -> Op:  # type: ignore[override]
+    def gradient(self) -> Op:
         return JitOp(self.formula.gradient)
 
     def _find_kernel(self, variant: Variant, role: str, target: str) -> Compiled:
-        unit, isa = unit_for(self.formula, variant, role), machine.runnable()[0]
+        unit, isa = unit_for(self.formula, variant, role), machine.runnable()[0] if target == "cpu" else target
         path = store.folder(isa) / f"{unit.symbol}.so"
         if not path.exists():
+            if target == "cuda":
+                objects = nvcc.objects([[unit]], nvcc.DEFAULT_ARCHITECTURES, progress=False)
+            else:
+                objects = toolchain.cpu_objects([unit], isa, progress=False)
             with store.writing(path) as draft:
-                toolchain.link(toolchain.cpu_objects([unit], isa, progress=False), draft)
-        return Compiled(native.address_in(ctypes.CDLL(str(path)), unit.symbol), *unit.kernel[1:])
+                toolchain.link(objects, draft)
+        return locate(unit.kernel, ctypes.CDLL(str(path)), target)

@@ -15,8 +15,8 @@ from tvmop.compiler.units import Unit
 from tvmop.errors import BuildError
 
 
-def run(command: Sequence[str | Path]) -> None:
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+def run(command: Sequence[str | Path], cwd: Path | None = None) -> None:
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
         raise BuildError(f"{command[0]} failed:\n{(done.stderr or done.stdout)[-4000:]}")
 
@@ -38,16 +38,14 @@ def link(objects: Iterable[Path], output: Path, *libraries: str) -> None:
     listing.unlink()
 
 
-def in_parallel(jobs: Sequence[Callable[[], None]], label: str, progress: bool) -> None:
+def in_parallel(jobs: Iterable[Callable[[], None]], count: int, label: str, progress: bool) -> None:
     """TVM and nvcc work outside the GIL, so threads are enough."""
-    if not jobs:
-        return
     from tqdm import tqdm
 
     pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
     try:
         finished = as_completed([pool.submit(job) for job in jobs])
-        for future in tqdm(finished, label, len(jobs), disable=not progress, mininterval=0.5):
+        for future in tqdm(finished, label, count, disable=not progress, mininterval=0.5):
             future.result()
     finally:
         pool.shutdown(cancel_futures=True)
@@ -66,7 +64,7 @@ def cpu_objects(units: Iterable[Unit], isa: str, progress: bool, version: str = 
         from tvmop.compiler import cpu
 
         def compile_one(path: Path) -> None:
-            write_object(cpu.compile_kernel(*paths[path], isa), path)
+            write_object(cpu.compile_kernel(paths[path].symbol, paths[path].function, isa), path)
 
-        in_parallel([partial(compile_one, path) for path in missing], f"{isa} kernels", progress)
+        in_parallel([partial(compile_one, path) for path in missing], len(missing), f"{isa} kernels", progress)
     return list(paths)

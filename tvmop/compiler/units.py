@@ -11,20 +11,16 @@ from tvmop import abi, dtypes
 from tvmop.errors import DefinitionError
 from tvmop.interface import Kernel, Variant
 from tvmop.language import graph
-from tvmop.language.formula import Formula
+from tvmop.language.formula import Formula, Gradient
 from tvmop.language.graph import Function, Node
 
 _PACKAGE = Path(abi.__file__).parent
 # The code between a graph and its machine code. What comes before it shows in the graph.
 _BACK_END = (
-    "abi.py",
-    "machine.py",
-    "compiler/*.py",
-    "native/*.py",
-    "schedules/*.py",
-    "language/[gv]*.py",
-    "vmath/half.py",
-)
+    "*abi.py", "machine.py", "native/*.py", "schedules/*.py", "compiler/cuda/*.py", "compiler/cpu.py",
+    "compiler/llvm.py", "compiler/emitter.py", "compiler/specialise.py", "compiler/toolchain.py",
+    "language/graph.py", "language/value.py", "vmath/half.py", "vmath/bits.py", "vmath/doubleword.py",
+)  # fmt: skip
 _SLOW = {"div": 6, "sqrt": 8, "rem": 16, "lookup": 8}
 _TYPICAL_STEPS = 8
 
@@ -32,6 +28,7 @@ _TYPICAL_STEPS = 8
 class Unit(NamedTuple):
     symbol: str
     function: Function
+    sums: bool = False  # whether its outputs may be summed over axes, or added to
 
     @property
     def kernel(self) -> Kernel:
@@ -50,8 +47,9 @@ def unit_for(formula: Formula, variant: Variant, role: str) -> Unit:
     operands = len(function.inputs) + len(function.outputs)
     if operands > abi.MAX_OPERANDS:
         raise DefinitionError(f"{name}: its kernel would have {operands} operands, and the limit is {abi.MAX_OPERANDS}")
-    digest = hashlib.sha256((compiler_digest() + function.digest).encode()).hexdigest()
-    return Unit(f"tvmop_{re.sub('[^A-Za-z0-9]', '_', name)[:60]}_{digest[:20]}", function)
+    sums = role == "call" and isinstance(formula, Gradient)
+    digest = hashlib.sha256(f"{compiler_digest()} {function.digest} {sums}".encode()).hexdigest()
+    return Unit(f"tvmop_{re.sub('[^A-Za-z0-9]', '_', name)[:60]}_{digest[:20]}", function, sums)
 
 
 def _convert_outside(function: Function) -> Function:

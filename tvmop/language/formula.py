@@ -151,7 +151,7 @@ class Traced(Formula):
         if self._interface.get("refuses_bool"):
             promotion.refuse_bool(self.parameters.name, given)
         signature = self.signatures[promotion.select_signature(self.parameters.name, self.signatures, given)]
-        variant, function, several = self._trace(attrs, signature)
+        _, function, several = self._trace(attrs, signature)
         if (caller := _tracing.get()) is not None:
             caller._used |= {definition: None} | self._used
         results = function(*(lift(x, dtype).node for x, dtype in zip(operands, function.inputs, strict=True)))
@@ -185,7 +185,7 @@ class Traced(Formula):
 
     def _run(self, values: dict[str, Any]) -> Any:
         _tracing.set(self)
-        bound = inspect.BoundArguments(inspect.signature(self.python), values)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(inspect.signature(self.python), values)
         return self.python(*bound.args, **bound.kwargs)
 
     def _pullback(

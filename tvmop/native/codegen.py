@@ -24,7 +24,7 @@ def _target(isa: str) -> tvm.target.Target:
 
 def compile_functions(functions: dict[str, tirx.PrimFunc], llvm_source: str, isa: str) -> Any:
     """Compile `functions`, inlining the calls that they make into `llvm_source` and tvmop.native.words."""
-    exported = {}
+    exported: dict[str, tirx.PrimFunc] = {}
     imported = tvm.ir.StringImm(words.LLVM_SOURCE + llvm_source)
     for symbol, function in functions.items():
         body = function.body if exported else tirx.AttrStmt(0, "pragma_import_llvm", imported, function.body)

@@ -76,7 +76,10 @@ class Call:
         """Arrays, in nested tuples, as the caller's own kind."""
         if result is None or type(result) is tuple:
             return result and tuple(map(self.export, result))
-        return self._callers[id(result)] if id(result) in self._callers else self.space.export(result)
+        if id(result) not in self._callers:
+            return self.space.export(result)
+        self.space.overwritten(self._callers[id(result)])
+        return self._callers[id(result)]
 
     def adopt(self, operand: Any, role: str, adopt: Callable[[Any], Array] | None = None) -> Array:
         try:

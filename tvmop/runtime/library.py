@@ -12,7 +12,7 @@ from tvmop import dtypes, machine, promotion
 from tvmop.errors import LibraryError
 from tvmop.interface import GRADIENT_SUFFIX, Variant
 from tvmop.runtime import manifest
-from tvmop.runtime.compiled import Compiled
+from tvmop.runtime.compiled import Compiled, locate
 from tvmop.runtime.cpu import native
 from tvmop.runtime.op import Op
 
@@ -55,8 +55,8 @@ class Library:
             best = next((isa for isa in machine.runnable() if isa in isas), None)
             if best is None:
                 raise LibraryError(
-                    f"{self._folder} is built for {', '.join(isas)}, but this CPU runs {', '.join(machine.runnable())}: "
-                    "build it on this machine, or with --isa"
+                    f"{self._folder} is built for {', '.join(isas)}, but this CPU runs "
+                    f"{', '.join(machine.runnable())}: build it on this machine, or with --isa"
                 )
             self._shared["cpu"] = self._open(files[best])
         if "cuda" in files:
@@ -128,7 +128,7 @@ class LibraryOp(Op):
         self.__name__, self.__doc__ = name, self.interface.doc
 
     @cached_property
-    def gradient(self) -> Op:  # type: ignore[override]
+    def gradient(self) -> Op:
         if self.__name__ + GRADIENT_SUFFIX not in self._library._names:
             raise self._not_built()
         return getattr(self._library, self.__name__ + GRADIENT_SUFFIX)
@@ -146,8 +146,7 @@ class LibraryOp(Op):
             )
         if (variant, role) not in self.symbols:
             raise self._not_built()
-        symbol, *description = self.symbols[variant, role]
-        return Compiled(native.address_in(self._library._shared[target], symbol), *description)
+        return locate(self.symbols[variant, role], self._library._shared[target], target)
 
     def _compose(self, symbol: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if self._library._folder != BUILTIN:

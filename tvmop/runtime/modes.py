@@ -26,9 +26,13 @@ def forward(op: Op, key: Any, args: Sequence[Any], /, *, out: Any = None, **kwar
     operands, attrs = interface.parameters.bind(args, kwargs)
     overloads, count = op.overloads(attrs), len(interface.variants[0].outputs)
     outs = _one_each(interface, out, count, "out", "result")
-    space = spaces.space_of(interface.name, (*operands, *outs))
+    space = spaces.space_of((*operands, *outs))
     if space is spaces.NUMPY and any(map(spaces.is_labelled, (*operands, *outs))):
         return _through_ufunc(op, attrs, operands, None if out is None else tuple(outs))
+    if space is not spaces.NUMPY and out is None:
+        tracked = space.track(op, operands, dict(zip(interface.parameters.attrs, attrs, strict=True)))
+        if tracked is not None:
+            return tracked
     call = Call(overloads, space, operands)
     theirs = {k: call.output(outs[k], "out", call.variant.outputs[k]) for k in range(count) if outs[k] is not None}
     call.broadcast_to([array.shape for array in theirs.values()])
@@ -68,7 +72,7 @@ def backward(
     )
     if accumulate and out is None:
         raise ValueError(f"{interface.name}: accumulate=True needs the arrays to add to, as out=")
-    space = spaces.space_of(interface.name, (*operands, *grads, *outs))
+    space = spaces.space_of((*operands, *grads, *outs))
     call = Call(op.overloads(attrs), space, operands)
     upstream = [
         _ZERO
@@ -126,7 +130,7 @@ def tangent(op: Op, primals: Sequence[Any], tangents: Sequence[Any], kwargs: dic
     if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list) and len(primals) == len(tangents)):
         raise TypeError(f"{interface.name}: jvp takes a tuple of arguments, and a tuple with a tangent for each")
     operands, attrs = interface.parameters.bind(primals, kwargs)
-    space = spaces.space_of(interface.name, (*operands, *tangents))
+    space = spaces.space_of((*operands, *tangents))
     call = Call(op.overloads(attrs), space, operands)
     variant, graded = call.variant, graded_outputs(interface.variants)
     values, slopes = [call.allocate(dtype) for dtype in variant.outputs], {}

@@ -1,6 +1,8 @@
 """Where a call's arrays live. A space adopts the caller's arrays, allocates results, and runs kernels on both."""
 
 from collections.abc import Sequence
+from functools import lru_cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -17,10 +19,19 @@ class Space:
 
     target = "cpu"
 
+    def track(self, op: Any, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
+        """The call's result, joined to the framework's autodiff, or None if that follows no operand."""
+        return None
+
+    def overwritten(self, operand: Any) -> None:
+        """Tell the framework that one of its arrays has new values."""
+
     def adopt(self, operand: Any) -> Array:
         """The operand as an array, without a copy if it is one."""
         if is_labelled(operand):
             raise TypeError(f"a {type(operand).__name__} would lose its mask or labels here; pass its plain values")
+        if type(operand) is not np.ndarray and is_on_a_device(operand):
+            raise ValueError("it is on a device, and the call is not: use CuPy or PyTorch for all of its arrays")
         return np.asarray(operand)
 
     def adopt_output(self, operand: Any) -> Array:
@@ -55,7 +66,13 @@ class Space:
 
 
 NUMPY = Space()
+_FRAMEWORKS = ("torch", "cupy")
+_DLPACK_CPU = 1
 _PLAIN = (np.ndarray, np.memmap, int, float, bool, list, tuple, type(None))
+
+
+def is_on_a_device(operand: Any) -> bool:
+    return hasattr(operand, "__dlpack_device__") and operand.__dlpack_device__()[0] != _DLPACK_CPU
 
 
 def is_labelled(operand: Any) -> bool:
@@ -64,5 +81,16 @@ def is_labelled(operand: Any) -> bool:
     return kind not in _PLAIN and getattr(kind, "__array_ufunc__", None) is not None
 
 
-def space_of(name: str, operands: Sequence[Any]) -> Space:
+def space_of(operands: Sequence[Any]) -> Space:
+    """The space of the first framework that an operand comes from."""
+    for operand in operands:
+        framework = _framework_of(type(operand))  # type: ignore[arg-type]
+        if framework is not None:
+            return framework.space_of(operands)
     return NUMPY
+
+
+@lru_cache(maxsize=256)
+def _framework_of(kind: type) -> Any:
+    packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
+    return next((import_module(f"tvmop.frameworks.{name}") for name in _FRAMEWORKS if name in packages), None)

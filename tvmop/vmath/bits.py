@@ -26,6 +26,10 @@ def on_cuda(name: str) -> Callable[[Callable[..., Value]], Callable[..., Value]]
     return decorate
 
 
+def like(x: Value, number: float) -> Value:
+    return lift(number, x.node.dtype)
+
+
 def fma(a: Any, b: Any, c: Any) -> Value:
     """a * b + c, rounded once if the machine can, or else twice."""
     return instruction("fma", a, b, c)
@@ -112,9 +116,9 @@ def is_positive_finite(x: Value) -> Value:
     return is_finite_from(x, float(np.finfo(x.dtype).smallest_subnormal))
 
 
-def shifter(like: Value) -> float:
+def shifter(model: Value) -> float:
     """Adding this rounds a small float to a whole number n, and leaves n plus the exponent bias in the last bits."""
-    return 1.5 * 2.0 ** precision(like) + np.finfo(like.dtype).maxexp - 1
+    return 1.5 * 2.0 ** precision(model) + np.finfo(model.dtype).maxexp - 1
 
 
 def power_of_two(n: Value) -> Value:
@@ -126,7 +130,7 @@ def from_shifted(shifted: Value) -> Value:
     return shift_left(bits_of(shifted), precision(shifted)).view(shifted.dtype)
 
 
-def small_integer_to_float(n: Value, like: Value, minus: int) -> Value:
+def small_integer_to_float(n: Value, model: Value, minus: int) -> Value:
     """n - minus, in two instructions on any machine; converting 64-bit integers takes many before AVX-512."""
-    base = lift(2.0 ** precision(like), like.node.dtype)
-    return (n | base.view(n.dtype)).view(like.dtype) - (base + minus)
+    base = like(model, 2.0 ** precision(model))
+    return (n | base.view(n.dtype)).view(model.dtype) - (base + minus)

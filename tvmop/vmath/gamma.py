@@ -1,7 +1,7 @@
 """lgamma, digamma and betaln.
 
-Below 3 a function is its roots or poles, as exact factors, times a rational function, so it keeps its relative accuracy at
-the roots. From 3 on it is Stirling's form with a polynomial in 1/x**2. Negative arguments are reflected.
+Below 3 a function is its roots or poles, as exact factors, times a rational function, so it keeps its relative
+accuracy at the roots. From 3 on it is Stirling's form, with a polynomial in 1/x**2. Negative x is reflected.
 """
 
 from collections.abc import Callable
@@ -10,11 +10,16 @@ from fractions import Fraction
 import numpy as np
 
 from tvmop.language.value import Value, rare, where
-from tvmop.vmath.bits import flip_sign, floor, fma, is_finite_from, is_positive_finite, precision, rint
+from tvmop.vmath.bits import flip_sign, floor, fma, is_finite_from, is_positive_finite, like, precision, rint
 from tvmop.vmath.doubleword import DoubleWord, choose, exactly, fast_two_sum, reciprocal, widen
 from tvmop.vmath.logarithm import log, log1p, log_parts, log_plus
 from tvmop.vmath.polynomials import (
-    DIGAMMA_ROOT, HALF_LOG_2PI, PI, coefficients, polynomial, precise_polynomial,
+    DIGAMMA_ROOT,
+    HALF_LOG_2PI,
+    PI,
+    coefficients,
+    polynomial,
+    precise_polynomial,
 )  # fmt: skip
 
 FAR = 3
@@ -93,13 +98,13 @@ def digamma(x: Value) -> Value:
 
 def digamma_increase(x: Value, step: Value) -> Value:
     """digamma(x + step) - digamma(x), with every term of the difference taken before rounding."""
-    total, start = np.zeros_like(x), x
+    total, start = like(x, 0), x
     for k in range(FAR):
         total = total + step / (x + k + step) / (x + k)
     x = x + FAR
     near, far = 1 / x, 1 / (x + step)
     # Horner's rule for the divided difference of w P(w), between w = near**2 and w = far**2.
-    value, slope = np.zeros_like(x), np.zeros_like(x)
+    value, slope = like(x, 0), like(x, 0)
     for term in reversed(coefficients("digamma_far_precise", x)):
         value = fma(value, near * near, term)
         slope = fma(slope, far * far, value)

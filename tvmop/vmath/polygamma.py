@@ -6,7 +6,7 @@ import numpy as np
 
 from tvmop.language.loops import while_loop
 from tvmop.language.value import Value, rare, where
-from tvmop.vmath.bits import by_precision, floor, fma, is_odd, precision, rint
+from tvmop.vmath.bits import by_precision, floor, fma, is_odd, like, precision, rint
 from tvmop.vmath.doubleword import DoubleWord, exactly, fast_two_sum, reciprocal, two_sum
 from tvmop.vmath.exponential import exp, exp_of, expm1
 from tvmop.vmath.gamma import FAR, digamma, pi_cotangent, stirling
@@ -58,7 +58,7 @@ def _paired_sum(n: Value, x: Value, gap: Value) -> Value:
 
     def shortfall(at: Value, exponent: Value) -> Value:
         """1 - (at / (at + gap))**exponent."""
-        return rare(gap < np.inf, -expm1(-exponent * log1p(gap / at)), np.ones_like(x))
+        return rare(gap < np.inf, -expm1(-exponent * log1p(gap / at)), like(x, 1))
 
     def paired(difference: Value) -> Value:
         return where(odd, 2 - difference, difference)
@@ -70,14 +70,14 @@ def _paired_sum(n: Value, x: Value, gap: Value) -> Value:
     def unfinished(k: Value, term: Value, *_: Value) -> Value:
         return (x + k < asymptotic) & (term > 2.0 ** -(precision(x) + 4))
 
-    k, term, total, error = while_loop(unfinished, step, (np.zeros_like(x), 1.0, 0.0, 0.0), max_steps=64)
+    k, term, total, error = while_loop(unfinished, step, (like(x, 0), 1.0, 0.0, 0.0), max_steps=64)
     y, r = x + k, 1 / (x + k)
-    per_power = rare(gap < np.inf, gap / (y + gap), np.ones_like(x))
+    per_power = rare(gap < np.inf, gap / (y + gap), like(x, 1))
     differences = [shortfall(y, n)]  # for the exponents n, n + 1, ...
     weights = TABLES["euler_maclaurin"][: by_precision(x, 5, 12)]
     for _ in range(2 * len(weights)):
         differences.append(fma(1 - differences[-1], per_power, differences[-1]))
-    series = np.zeros_like(x)
+    series = like(x, 0)
     for j, weight in reversed(list(enumerate(weights))):
         series = fma(series * ((s + (2 * j + 1)) * r), (s + (2 * j + 2)) * r, weight * paired(differences[2 * j + 2]))
     tail = term * fma(y / n, paired(differences[0]), fma(series, s * r, 0.5 * paired(differences[1])))
@@ -89,7 +89,7 @@ def _paired_sum(n: Value, x: Value, gap: Value) -> Value:
 def _general(n: Value, x: Value) -> Value:
     """For a negative x, the sum over all integers, whose terms pair up around 0, less the terms left of x."""
     offset, negative = x - rint(x), x < 0
-    mirror_sign = where(is_odd(n), -1, np.ones_like(x))
+    mirror_sign = where(is_odd(n), -1, like(x, 1))
 
     def step(index: Value, total: Value) -> tuple[Value, Value]:
         periodic = negative & (index == 0)
@@ -97,8 +97,8 @@ def _general(n: Value, x: Value) -> Value:
         sign = where(periodic, where(offset < 0, -mirror_sign, 1), where(negative, mirror_sign, 1))
         return index + 1, fma(_paired_sum(n, at, where(periodic, 1 - 2 * at, np.inf)), sign, total)
 
-    _, size = while_loop(lambda index, _: negative | (index == 0), step, (np.zeros_like(x), 0.0), max_steps=2)
-    return where((floor(n) == n) & (n > 0), _with_poles(x, size) * -mirror_sign, np.nan)
+    _, size = while_loop(lambda index, _: negative | (index == 0), step, (like(x, 0), 0.0), max_steps=2)
+    return where((floor(n) == n) & (n > 0) & (x == x), _with_poles(x, size) * -mirror_sign, np.nan)
 
 
 def polygamma(n: Value, x: Value) -> Value:

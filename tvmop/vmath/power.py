@@ -5,7 +5,20 @@ import numpy as np
 from tvmop.language.loops import while_loop
 from tvmop.language.value import Value, rare, where
 from tvmop.vmath.bits import (
-    copysign, flip_sign, floor, fma, is_finite, is_odd, is_positive_finite, on_cuda, power_of_two, precision, rint, shift_right, sqrt,
+    copysign,
+    flip_sign,
+    floor,
+    fma,
+    is_finite,
+    is_odd,
+    is_positive_finite,
+    like,
+    on_cuda,
+    power_of_two,
+    precision,
+    rint,
+    shift_right,
+    sqrt,
 )  # fmt: skip
 from tvmop.vmath.doubleword import residual, two_product
 from tvmop.vmath.exponential import exp_of
@@ -49,7 +62,7 @@ def integer_power(x: Value, y: Value) -> Value:
 
     width = 8 * x.dtype.itemsize
     exponent = where(y < 0, y & 1, y)
-    result = while_loop(lambda _, __, bits: bits != 0, step, (np.ones_like(x), x, exponent), max_steps=width)[0]
+    result = while_loop(lambda _, __, bits: bits != 0, step, (like(x, 1), x, exponent), max_steps=width)[0]
     return where((y < 0) & (abs(x) != 1), 0, result)
 
 

@@ -63,7 +63,9 @@ class Program:
     def operand(self, argument: int, strides: Shape, dtype: np.dtype, per_chunk: int = 0, offset: int = 0) -> Tile:
         """An array that the call passes, with a stride for each of the tiling's axes."""
         per_level = tuple(strides[level.axis] * level.size for level in self.levels)
-        tile = Tile(argument, offset, *strides[-2:], per_chunk, per_level, dtypes.name_of(dtype), not dtype.isnative)
+        tile = Tile(
+            argument, offset, strides[-2], strides[-1], per_chunk, per_level, dtypes.name_of(dtype), not dtype.isnative
+        )
         self._slot(tile)
         return tile
 

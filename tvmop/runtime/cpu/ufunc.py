@@ -64,8 +64,8 @@ def create(
 
     @_Promoter
     def promote(_: int, given: Any, fixed: Any, chosen: Any) -> int:
-        """Give the ufunc the op's own promotion. Dtypes that are left as they came get NumPy's search, and its error."""
-        classes = [ctypes.cast(p, py_object).value if p else None for p in given[: inputs + outputs]]
+        """Give the ufunc the op's own promotion. Dtypes left as they came get NumPy's search, and its error."""
+        classes: list[Any] = [ctypes.cast(p, py_object).value if p else None for p in given[: inputs + outputs]]
         try:
             if all(classes[:inputs]) and not any(fixed[: inputs + outputs]):
                 variant = select(tuple(_WEAK.get(c.__name__) or dtypes.name_of(c.type) for c in classes[:inputs]))

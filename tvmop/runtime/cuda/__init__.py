@@ -1,0 +1,1 @@
+"""Running kernels on a GPU, through the driver API alone."""
