@@ -44,7 +44,7 @@ def test_a_direct_call_refuses_wrong_rules_too(rule):
     with pytest.raises(tvmop.GradientError):
         wrong.vjp(1.0, 1.0)
     with pytest.raises(tvmop.GradientError, match="two_to_the"):
-        tvmop.defop("caller")(lambda x: wrong(x) + 1).vjp(1.0, 1.0)
+        tvmop.defop("caller", dtype="float32")(lambda x: wrong(x) + 1).vjp(1.0, 1.0)
 
 
 def test_a_right_rule_gives_every_mode(tmp_path):
@@ -53,6 +53,13 @@ def test_a_right_rule_gives_every_mode(tmp_path):
     assert_close(built.vjp(ones, x, output=built(x))[0], math.log(2) * 2**x)
     assert_close(built.jvp((x,), (3 * ones,))[1], 3 * math.log(2) * 2**x)
     assert_close(built.gradient.vjp((ones,), ones, x)[1], math.log(2) ** 2 * 2**x)
+
+
+def test_the_check_widens_the_ops_that_a_float32_op_calls():
+    twice = tvmop.defop("twice", dtype="float32")(lambda x: 2 * x)
+    op = tvmop.defop("squared", dtype="float32")(lambda x: twice(x) * x / 2)
+    op.backward(lambda grad, x: (grad * twice(x),))
+    assert op.vjp(1.0, 3.0) == (6,)
 
 
 def test_a_gradient_may_differ_on_purpose():

@@ -66,12 +66,12 @@ print(wrong, [os.waitpid(child, 0)[1] for child in children], threads() - before
 def test_the_gil_is_released(run_python, call):
     """Only a thread that runs during the call can see the first element done and the last not."""
     program = f"""
-spin = tvmop.defop("spin")(lambda x: tvmop.while_loop(lambda s: s > 0, lambda s: s + 1, x, max_steps=20000))
+spin = tvmop.defop("spin")(lambda x: tvmop.while_loop(lambda s: s > 0, lambda s: s + 1, x, max_steps=4000))
 data, out, seen = np.ones(100_000), np.zeros(100_000), False
 caller = threading.Thread(target=lambda: {call})
 caller.start()
 while caller.is_alive():
-    seen |= out[[0, -1]].tolist() == [20001, 0]
+    seen |= out[[0, -1]].tolist() == [4001, 0]
 print(seen)
 """
     assert run_python(PRELUDE + program, TVMOP_NUM_THREADS="1") == "True"

@@ -15,7 +15,7 @@ from tvmop import dtypes, gradcheck
 from tvmop.compiler.jit import JitOp
 from tvmop.errors import DefinitionError
 from tvmop.interface import GRADIENT_SUFFIX, Parameters, freeze
-from tvmop.language.formula import Traced
+from tvmop.language.tracing import Traced
 from tvmop.promotion import Signature
 from tvmop.runtime.op import Op
 
@@ -75,7 +75,7 @@ class Definition(JitOp):
         """Raise GradientError if a hand-written gradient, this op's or that of one it calls, is wrong."""
         for definition in (self, *self.formula.uses()):
             if definition._unchecked:
-                gradcheck.check_rule(JitOp(definition.formula.in_float64()), definition.examples)
+                gradcheck.check_rule(JitOp(definition.formula.in_float64), definition.examples)
                 definition._unchecked = False
 
     @functools.cached_property

@@ -5,23 +5,17 @@ from __future__ import annotations
 import inspect
 import os
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar, copy_context
-from functools import cached_property, partial
-from itertools import product
-from typing import Any
+from functools import cached_property
 
-from tvmop import dtypes, promotion
+from tvmop import dtypes
 from tvmop.errors import DefinitionError
 from tvmop.interface import GRADIENT_SUFFIX, Interface, Parameters, Variant, graded_outputs, gradient_dtype
 from tvmop.language import autodiff, graph
-from tvmop.language.graph import Function, Node, Primitive
-from tvmop.language.value import Value, kind_of, lift
-from tvmop.promotion import Signature
+from tvmop.language.graph import Function
 
 _PACKAGE = os.path.dirname(dtypes.__file__) + os.sep
-_tracing: ContextVar[Traced | None] = ContextVar("tracing", default=None)
 
 
 class Formula:
@@ -93,148 +87,6 @@ class Gradient(Formula):
 
 def _gradient_type(dtype: str) -> str:
     return dtypes.compute_type(gradient_dtype(dtype))
-
-
-class Traced(Formula):
-    """A formula written as a Python function, with or without a hand-written backward."""
-
-    def __init__(
-        self,
-        python: Callable[..., Any],
-        parameters: Parameters,
-        signatures: tuple[Signature, ...],
-        nondiff: Sequence[str],
-        backward: Callable[..., Any] | None,
-        **interface: Any,
-    ) -> None:
-        self.python, self.parameters, self.signatures = python, parameters, signatures
-        self.nondiff, self.backward, self._interface = nondiff, backward, interface
-        self._traces: dict[tuple[Any, ...], tuple[Variant, Function, bool]] = {}
-        self._used: dict[Any, None] = {}
-
-    @cached_property
-    def interface(self) -> Interface:  # type: ignore[override]
-        choices = product(product(*self.parameters.attrs.values()), self.signatures)
-        variants, _, tuples = zip(*(self._trace(*choice) for choice in choices), strict=True)
-        if len({(len(v.outputs), several) for v, several in zip(variants, tuples, strict=True)}) > 1:
-            raise DefinitionError(f"{self.parameters.name}: the number of outputs may not depend on dtypes or attrs")
-        differentiable = [
-            i
-            for i, name in enumerate(self.parameters.arguments)
-            if name not in self.nondiff and graded_outputs(variants)
-            if any(signature[i] in dtypes.FLOATS for signature in self.signatures)
-        ]
-        doc = inspect.getdoc(self.python) or ""
-        return Interface(self.parameters, doc, variants, tuples[0], tuple(differentiable), **self._interface)
-
-    def function(self, variant: Variant) -> Function:
-        return self._trace(variant.attrs, variant.inputs)[1]
-
-    def rewritten(self, backward: Callable[..., Any] | None, signatures: tuple[Signature, ...] = ()) -> Traced:
-        return Traced(
-            self.python, self.parameters, signatures or self.signatures, self.nondiff, backward, **self._interface
-        )
-
-    def in_float64(self) -> Traced:
-        """The same formula with every float widened, which finite differences need."""
-        widened = (tuple("float64" if d in dtypes.FLOATS else d for d in row) for row in self.signatures)
-        return self.rewritten(self.backward, tuple(dict.fromkeys(row for row in widened if "float64" in row)))
-
-    def uses(self) -> list[Any]:
-        """The definitions that this formula calls, directly or not."""
-        assert self.interface  # tracing is what finds them
-        return list(self._used)
-
-    def apply(self, operands: Sequence[Any], attrs: tuple[Any, ...], definition: Any) -> Any:
-        """This op, which belongs to `definition`, inside another formula."""
-        given = tuple(map(kind_of, operands))
-        if self._interface.get("refuses_bool"):
-            promotion.refuse_bool(self.parameters.name, given)
-        signature = self.signatures[promotion.select_signature(self.parameters.name, self.signatures, given)]
-        _, function, several = self._trace(attrs, signature)
-        if (caller := _tracing.get()) is not None:
-            caller._used |= {definition: None} | self._used
-        results = function(*(lift(x, dtype).node for x, dtype in zip(operands, function.inputs, strict=True)))
-        return tuple(map(Value, results)) if several else Value(results[0])
-
-    def _trace(self, attrs: tuple[Any, ...], signature: Signature) -> tuple[Variant, Function, bool]:
-        if (attrs, signature) not in self._traces:
-            types = tuple(map(dtypes.compute_type, signature))
-            inputs, static = graph.parameters(types), dict(zip(self.parameters.attrs, attrs, strict=True))
-            args = [
-                _without_gradient(node) if name in self.nondiff else node
-                for name, node in zip(self.parameters.arguments, inputs, strict=True)
-            ]
-            with blaming(self.parameters.name):
-                returned = copy_context().run(
-                    self._run, dict(zip(self.parameters.arguments, map(Value, args), strict=True)) | static
-                )
-                several = isinstance(returned, tuple | list)
-                results = list(returned) if several else [returned]
-                if not results or any(result is None for result in results):
-                    raise DefinitionError("the formula must return a value, or a tuple of values")
-                outputs = tuple(_result_dtype(result, signature) for result in results)
-                nodes = tuple(lift(r, dtypes.compute_type(o)).node for r, o in zip(results, outputs, strict=True))
-            function = Function(types, nodes)
-            if self.backward is not None:
-                primitive = Primitive(self.parameters.name, function, partial(self._pullback, static, several))
-                call = graph.make("call", graph.TUPLE, *args, attr=primitive)
-                function = Function(types, graph.items(call, function.output_types))
-            self._traces[attrs, signature] = Variant(attrs, signature, outputs), function, several
-        return self._traces[attrs, signature]
-
-    def _run(self, values: dict[str, Any]) -> Any:
-        _tracing.set(self)
-        bound = inspect.BoundArguments(inspect.signature(self.python), values)
-        return self.python(*bound.args, **bound.kwargs)
-
-    def _pullback(
-        self,
-        static: dict[str, Any],
-        several: bool,
-        grads: Sequence[Node | None],
-        args: Sequence[Node],
-        results: Sequence[Node],
-    ) -> list[Node | None]:
-        assert self.backward is not None
-
-        def pack(nodes: Sequence[Node]) -> Any:
-            return tuple(map(Value, nodes)) if several else Value(nodes[0])
-
-        grad = pack([autodiff.or_zero(g, result.dtype) for g, result in zip(grads, results, strict=True)])
-        accepted = inspect.signature(self.backward).parameters
-        keywords = {name: value for name, value in (static | {"output": pack(results)}).items() if name in accepted}
-        with blaming(self.parameters.name + GRADIENT_SUFFIX):
-            returned = self.backward(grad, *map(Value, args), **keywords)
-            gradients = list(returned) if isinstance(returned, tuple | list) else [returned]
-            if len(gradients) != len(args):
-                raise DefinitionError(f"it must return {len(args)} gradients, one per argument, not {len(gradients)}")
-            for name, arg, gradient in zip(self.parameters.arguments, args, gradients, strict=True):
-                if gradient is None and arg.dtype in dtypes.FLOATS and name not in self.nondiff:
-                    raise DefinitionError(f"it gives no gradient for {name}; return one, or list {name} in nondiff")
-            return [None if g is None else lift(g, a.dtype).node for g, a in zip(gradients, args, strict=True)]
-
-
-_STOPS = {
-    dtype: Primitive("nondiff", Function((dtype,), graph.parameters([dtype])), lambda *_: [None])
-    for dtype in ("float32", "float64")
-}
-
-
-def _without_gradient(node: Node) -> Node:
-    if node.dtype not in _STOPS:
-        return node
-    return graph.items(graph.make("call", graph.TUPLE, node, attr=_STOPS[node.dtype]), [node.dtype])[0]
-
-
-def _result_dtype(result: Any, signature: Signature) -> str:
-    """A float result has the dtype of the float arguments, unless the formula ends by casting it to another."""
-    dtype, requested = lift(result).node.dtype, getattr(result, "requested", None)
-    floats = [name for name in signature if name in dtypes.FLOATS]
-    if dtype not in dtypes.FLOATS or not floats:
-        return requested or dtype
-    kept = dtypes.common(*floats)
-    return kept if requested in (None, dtypes.compute_type(kept)) else str(requested)
 
 
 @contextmanager

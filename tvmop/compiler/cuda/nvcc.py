@@ -45,7 +45,7 @@ def compile_image(source: Path, image: Path, archs: Sequence[str]) -> None:
     """Machine code for each architecture, and PTX from which a driver can make it for later ones. No fast-math."""
     virtual = archs[0].replace("sm_", "compute_")
     targets = [f"--gpu-architecture={virtual}", f"--gpu-code={','.join([*archs, virtual])}"]
-    toolchain.run([find(), "--fatbin", "-std=c++17", "-w", *targets, "-o", image, source])
+    toolchain.run([find(), "--fatbin", "-std=c++17", "-w", "-Xfatbin=-compress-all", *targets, "-o", image, source])
 
 
 def objects(modules: Iterable[Sequence[Unit]], archs: Sequence[str], progress: bool) -> list[Path]:
