@@ -1,6 +1,6 @@
 """The circular functions and their inverses."""
 
-from tvmop.language.value import Value, where
+from tvmop.language.value import Value, rare, where
 from tvmop.registry.declare import FLOATS, helper, op
 from tvmop.registry.exponential import hypot, sqrt
 from tvmop.vmath import circular
@@ -49,8 +49,9 @@ def arctan(x: Value) -> Value:
 
 def _angle_gradient(g: Value, _: Value, y: Value, x: Value) -> tuple[Value, Value]:
     radius = hypot(x, y)
-    moves = (radius != 0) & (radius != float("inf"))
-    return where(moves, g * (x / radius / radius), 0), where(moves, -g * (y / radius / radius), 0)
+    moves, extreme = (radius != 0) & (radius != float("inf")), (radius < 2.0**-40) | (radius > 2.0**40)
+    dy, dx = (where(moves, g * rare(extreme, t / radius / radius, t / (x * x + y * y)), 0) for t in (x, -y))
+    return dy, dx
 
 
 @op(FLOATS, _angle_gradient, aliases=["atan2"])

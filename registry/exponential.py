@@ -2,7 +2,9 @@
 
 import math
 
-from tvmop.language.value import Value, where
+import numpy as np
+
+from tvmop.language.value import Value, rare, where
 from tvmop.registry.declare import FLOATS, NUMBERS, SPECIAL, helper, op
 from tvmop.vmath import bits, exponential, logarithm
 from tvmop.vmath import power as powers
@@ -114,7 +116,14 @@ def cbrt(x: Value) -> Value:
     return powers.cbrt(x)
 
 
-@op(FLOATS, lambda g, y, a, b: (where(y != 0, g * (a / y), 0), where(y != 0, g * (b / y), 0)))
+def _direction(g: Value, y: Value, a: Value, b: Value) -> tuple[Value, ...]:
+    """a / y and b / y, from a rescaled point where y has underflowed or overflowed."""
+    scale = where(y > 1, 0.5, bits.like(y, 2.0**60))
+    extreme = ~bits.is_finite_from(y, float(np.finfo(y.dtype).tiny))
+    return tuple(where(y != 0, g * rare(extreme, x * scale / hypot(a * scale, b * scale), x / y), 0) for x in (a, b))
+
+
+@op(FLOATS, _direction)
 def hypot(a: Value, b: Value) -> Value:
     """sqrt(a**2 + b**2), with no overflow on the way. Its gradient at the origin is 0."""
     return powers.hypot(a, b)

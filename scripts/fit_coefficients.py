@@ -55,6 +55,10 @@ def normal_quantile(w: Any) -> tuple[Any, Any]:
     return mp.findroot(lambda x: mp.log(mp.ncdf(-x)) - log_p, mp.sqrt(2 * w)), half_width
 
 
+def ndtri_tail(log_w: Any) -> Any:
+    return normal_quantile(mp.exp(log_w))[0] / mp.exp(log_w / 2)
+
+
 def digamma_far(x: Any) -> Any:
     return (mp.log(x) - mp.digamma(x) - 1 / (2 * x)) * x * x
 
@@ -91,7 +95,8 @@ FITS = {
     "erfcx": Fit(of_ratio(lambda x: erfcx(x) * (x + 0.5)), -1, 1),
     "erfcx_slope": Fit(of_ratio(lambda x: (2 / mp.sqrt(mp.pi) - 2 * x * erfcx(x)) * (x + 1) ** 2), -1, 1),
     "ndtri_near": Fit(lambda w: mp.fdiv(*normal_quantile(w)), 0, 6, None, 2),
-    "ndtri_far": Fit(lambda v: normal_quantile(mp.exp(v))[0] / mp.exp(v / 2), 1.79, (4.7, 6.62), None, 4.375),
+    "ndtri_far": Fit(ndtri_tail, 1.79, 3.25, None, 2.5),
+    "ndtri_extreme": Fit(ndtri_tail, 3.25, (4.7, 6.62), None, 4.5),
     "sinc": Fit(of_root(lambda r: mp.sincpi(r)), 0, 0.25),
     "cot": Fit(of_root(lambda r: (1 / r - mp.pi * mp.cot(mp.pi * r)) / r), 0, 1 / 16, lambda z: z, 0, (4, 4)),
     "lgamma_near": Fit(lambda x: mp.loggamma(x) / ((x - 1) * (x - 2)), 0.75, 3, None, 1.25, rational=True),

@@ -31,7 +31,7 @@ def points(name, count, dtype, arity, seed=0):
     args = [sample(random, count, dtype) for _ in range(arity)]
     if name == "polygamma":
         args[0] = random.choice([0, 1, 1, 2, 2, 3, 3, 4, 5, 8, 21], count)
-    keep = np.isfinite(args).all(axis=0) & (args[-1] != 0)
+    keep = np.isfinite(args).all(axis=0) & np.all([arg != 0 for arg in args if arg.dtype == dtype], axis=0)
     if REFERENCES[name].domain:
         keep &= REFERENCES[name].domain(*args)
     return [arg[keep] for arg in args]

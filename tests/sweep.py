@@ -1,4 +1,4 @@
-"""`make accuracy`: long sweeps on every instruction set that this machine runs. It rewrites the table in docs/ops.md."""
+"""`make accuracy`: long sweeps on each instruction set that runs here. It rewrites the table in docs/ops.md."""
 
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -64,11 +64,10 @@ def table_row(name, results):
     if not REFERENCES[name].exact:
         return [*cells, "exact", ""]
     for kind in "value", "gradient":
-        parts = [
-            f"{'floored: ' * (what != kind)}{' / '.join(f'{results[name, d][what][0]:.1f}' for d in PRECISIONS)} ({limit})"
-            for what, (_, limit, _) in results[name, "float64"].items()
-            if what.endswith(kind)
-        ]
+        parts = []
+        for what, (_, limit, _) in results[name, "float64"].items():
+            seen = " / ".join(f"{results[name, dtype][what][0]:.1f}" for dtype in PRECISIONS)
+            parts += [f"{'floored: ' * (what != kind)}{seen} ({limit})"] * what.endswith(kind)
         cells.append("; ".join(parts))
     return cells
 

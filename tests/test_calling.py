@@ -216,7 +216,7 @@ def test_ops_look_like_functions():
 def test_equal_shapes_can_be_required():
     strict = tvmop.defop("strict", auto_broadcast=False)(lambda a, b: a + b)
     assert strict(np.ones(2), np.ones(2)).shape == (2,)
-    with pytest.raises(ValueError, match="strict: .* must be equal"):
+    with pytest.raises(ValueError, match=r"strict: .* must be equal"):
         strict(np.ones(2), np.ones(1))
 
 

@@ -18,6 +18,7 @@ from tvmop.runtime.overloads import Overloads
 
 # While the product of the operands' sizes is below this, NumPy's dispatch is quicker than a plan of our own.
 _SMALL = 1 << 18
+_PLAIN_WRT = (type(None), list, tuple, int, str)
 
 
 class Op:
@@ -86,8 +87,8 @@ class Op:
                     except (TypeError, ValueError, OverflowError):
                         pass  # the general path knows more cases, and words its errors better
         key = None if kwargs else replay.key_of("call", args)
-        if key in self.replays:
-            return self.replays[key](args)
+        if known := self.replays.get(key):
+            return known(args)
         for operand in (*args, *kwargs.values()):
             if hasattr(type(operand), "__tvmop_apply__"):
                 return self._compose(operand, args, kwargs)
@@ -120,7 +121,8 @@ class Op:
         return self._backward(True, (grad, *args), wrt, kwargs)
 
     def _backward(self, with_value: bool, operands: tuple[Any, ...], wrt: Any, kwargs: dict[str, Any]) -> Any:
-        key = None if kwargs else replay.key_of(with_value if wrt is None else (with_value, repr(wrt)), operands)
+        plain = not kwargs and type(wrt) in _PLAIN_WRT
+        key = replay.key_of((with_value, wrt if wrt is None else repr(wrt)), operands) if plain else None
         known = self.replays.get(key)
         return known(operands) if known else modes.backward(self, key, with_value, operands, wrt=wrt, **kwargs)
 

@@ -110,5 +110,6 @@ def log_ndtr_slope(x: Value) -> Value:
 def ndtri(p: Value) -> Value:
     """Polynomials in w = -log(4p(1 - p)), which straightens both tails (Giles's variable)."""
     w = -log(4 * p * (1 - p))
-    far = where(w == np.inf, w, bits.sqrt(w) * polynomial("ndtri_far", log(w)))
+    factor = rare(log(w) > 3.25, polynomial("ndtri_extreme", log(w)), polynomial("ndtri_far", log(w)))
+    far = where(w == np.inf, w, bits.sqrt(w) * factor)
     return rare(w > 6, copysign(far, p - 0.5), (p - 0.5) * polynomial("ndtri_near", w))

@@ -10,17 +10,17 @@ from tvmop.vmath.bits import (
     floor,
     fma,
     is_finite,
+    is_finite_from,
     is_odd,
     is_positive_finite,
     like,
     on_cuda,
     power_of_two,
-    precision,
     rint,
     shift_right,
     sqrt,
 )  # fmt: skip
-from tvmop.vmath.doubleword import residual, two_product
+from tvmop.vmath.doubleword import residual, two_product, two_sum
 from tvmop.vmath.exponential import exp_of
 from tvmop.vmath.logarithm import decompose, precise_log, with_edges
 from tvmop.vmath.polynomials import polynomial
@@ -40,11 +40,12 @@ def power(x: Value, y: Value) -> Value:
 
 
 def base_slope(x: Value, y: Value) -> Value:
-    """y * x**(y - 1), from the power that the forward pass computes wherever that is an ordinary number."""
-    result, direct = power(x, y), power(x, y - 1)
-    direct = where(abs(y) > 2.0 ** (precision(y) + 1), flip_sign(direct, x), direct)  # y - 1 was rounded to even
-    ordinary = is_finite(result / x) & (abs(result) >= float(np.finfo(x.dtype).tiny))
-    return where(y == 0, 0, y * rare(~ordinary, direct, result / x))
+    """y * x**(y - 1), from the power that the forward pass computes wherever no factor overflows or underflows."""
+    result, ratio, least = power(x, y), y / x, float(np.finfo(x.dtype).tiny)
+    scaled_last = flip_sign(flip_sign(exp_of(precise_log(abs(x)) * two_sum(y, -1), y), result), x)
+    careful = where(is_positive_finite(abs(x)) & is_finite(y) & (result == result), scaled_last, y * power(x, y - 1))
+    ordinary = is_finite_from(abs(result), least) & (is_finite_from(abs(ratio), least) | (abs(y) < 2.0**-20))
+    return where(y == 0, 0, rare(~ordinary & (y != 0), careful, ratio * result))
 
 
 def exponent_slope(x: Value, y: Value) -> Value:

@@ -1,6 +1,5 @@
 """Turns a kernel and its operands' layouts into a plan, once for each combination."""
 
-from array import array
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import prod
@@ -11,11 +10,13 @@ import numpy as np
 from tvmop import abi, dtypes
 from tvmop.runtime.compiled import Compiled
 from tvmop.runtime.cpu import tiling
-from tvmop.runtime.cpu.program import Program, Tile
-from tvmop.runtime.layout import Axis, Layout, Shape, merge_axes
+from tvmop.runtime.cpu.program import Program, Region, Tile
+from tvmop.runtime.layout import Layout, Shape, merge_axes
 
 _DOUBLE = np.dtype("float64")
-_CACHE_BYTES = 33 << 10
+# Float32 terms add up exactly enough in float64. Float64 terms get a second word for the rounding errors.
+_WORDS = {"float32": 1, "float64": 2}
+_CACHE_BYTES = 25 << 10
 _MEMORY_COST = 2  # of moving a byte, in units of Kernel.cost
 
 
@@ -48,32 +49,25 @@ def plan(
     accumulate: int,
 ) -> Plan:
     """An output smaller than `shape` is summed into. Bit k of `accumulate` adds to output k instead of writing it."""
-    wanted = [k for k, output in enumerate(outputs) if output is not None]
     layouts = [Layout(*layout) for layout in (*inputs, *outputs) if layout is not None]
-    written = range(len(inputs), len(layouts))
+    wanted = (k for k, output in enumerate(outputs) if output is not None)
+    operand_of = {k: operand for operand, k in enumerate(wanted, len(inputs))}
+    written = list(operand_of.values())
     axes = merge_axes(shape, layouts, leaders=[*written, *range(len(inputs))])
     itemsizes = tuple(layout.dtype.itemsize for layout in layouts)
     cost = cost_of(kernel, [layout.dtype for layout in layouts])
-    accumulators: list[Accumulator] = []
 
     def attempt(budget: int) -> Program:
-        accumulators.clear()
         program = Program(tiling.cut(axes, itemsizes, written, cost, budget))
-        cut = program.tiling
-        tiles = [program.operand(i, _strides(cut.axes, i), layout.dtype) for i, layout in enumerate(layouts)]
-        targets = {k: tiles[operand] for k, operand in zip(wanted, written, strict=True)}
-        summed = {k for k, o in zip(wanted, written, strict=True) if cut.kept_size(o) < prod(shape)}
-        later = {k for k in wanted if k in summed or accumulate >> k & 1}
-        results = call_kernel(program, kernel, tiles[: len(inputs)], targets, later)
-        for k, operand in zip(wanted, written, strict=True):
-            if k not in later:
-                continue
+        tiles = [program.operand(i, program.tiling.strides(i), layout.dtype) for i, layout in enumerate(layouts)]
+        held = {k for k, o in operand_of.items() if accumulate >> k & 1 or program.tiling.kept_size(o) < prod(shape)}
+        targets = {k: tiles[operand] for k, operand in operand_of.items()}
+        results = call_kernel(program, kernel, tiles[: len(inputs)], targets, held)
+        for k in sorted(held):
             target = targets[k]
             result, region = program.sum(results[k], rows=not target.row_stride, columns=not target.column_stride)
-            if operand in cut.accumulated:
-                accumulator, totals = _accumulator(program, k, operand, layouts, len(accumulators), result.dtype)
-                accumulators.append(accumulator)
-                program.update("accumulate" if len(totals) > 1 else "add_float64", "float64", totals, result, region)
+            if operand_of[k] in program.tiling.accumulated:
+                _add_to_accumulator(program, operand_of[k], layouts, result, region)
             elif accumulate >> k & 1:
                 dtype = dtypes.common(result.dtype, target.dtype)
                 program.update(f"add_{dtype}", dtype, [target], result, region)
@@ -81,15 +75,21 @@ def plan(
                 program.deliver(result, target, region)
         return program
 
-    return Plan(fit(attempt, cost).tobytes(), tuple(accumulators))
+    program = fit(attempt, cost)
+    cut, accumulators = program.tiling, []
+    for k, operand in operand_of.items():
+        if operand in cut.accumulated:
+            planes, output = cut.chunks * _WORDS[kernel.outputs[k]], layouts[operand]
+            accumulators.append(Accumulator(k, planes, cut.kept_size(operand), _packed(output, output.strides)))
+    return Plan(program.encode().tobytes(), tuple(accumulators))
 
 
-def fit(attempt: Callable[[int], Program], cost: int) -> "array[int]":
-    """The plan with the largest tiles whose buffers fit the first-level cache."""
+def fit(attempt: Callable[[int], Program], cost: int) -> Program:
+    """The program with the largest tiles whose buffers fit the first-level cache."""
     budget = tiling.tile_size(cost)
     while (program := attempt(budget)).scratch_used > (_CACHE_BYTES if budget > 64 else abi.SCRATCH_BYTES):
         budget = max(1, min(budget * 3 // 4, budget * _CACHE_BYTES // program.scratch_used))
-    return program.encode()
+    return program
 
 
 def call_kernel(
@@ -110,25 +110,15 @@ def call_kernel(
     return results
 
 
-def _strides(axes: Sequence[Axis], operand: int) -> Shape:
-    return tuple(axis.strides[operand] for axis in axes)
+def _add_to_accumulator(program: Program, operand: int, layouts: Sequence[Layout], term: Tile, region: Region) -> None:
+    cut, words = program.tiling, _WORDS[term.dtype]
+    argument, plane = len(layouts) + cut.accumulated.index(operand), 8 * cut.kept_size(operand)
+    strides = _packed(layouts[operand], cut.strides(operand))
+    totals = [program.operand(argument, strides, _DOUBLE, plane, offset=plane * cut.chunks * i) for i in range(words)]
+    program.update("accumulate" if words > 1 else "add_float64", "float64", totals, term, region)
 
 
-def _accumulator(
-    program: Program, output: int, operand: int, layouts: Sequence[Layout], number: int, dtype: str
-) -> tuple[Accumulator, list[Tile]]:
-    """Float32 terms add up exactly enough in float64. Float64 terms get a second plane for the rounding errors."""
-    cut, layout = program.tiling, layouts[operand]
-    own, size, words = _strides(cut.axes, operand), cut.kept_size(operand), 1 + (dtype == "float64")
-    # Packed in the order that the output has in memory, so that axes which merged for it merge here too.
-    steps = {abs(stride): extent for extent, stride in zip(*layout[:2], strict=True) if extent > 1}
-
-    def packed(stride: int) -> int:
-        return 8 * prod(extent for step, extent in steps.items() if step < abs(stride)) if stride else 0
-
-    strides = tuple(map(packed, own))
-    tiles = [
-        program.operand(len(layouts) + number, strides, _DOUBLE, per_chunk=8 * size, offset=8 * size * cut.chunks * i)
-        for i in range(words)
-    ]
-    return Accumulator(output, cut.chunks * words, size, tuple(map(packed, layout.strides))), tiles
+def _packed(output: Layout, strides: Shape) -> Shape:
+    """An accumulator's strides where the output has `strides`. It has the output's order, so the same axes merge."""
+    axes = [(abs(step), extent) for extent, step in zip(output.shape, output.strides, strict=True) if extent > 1]
+    return tuple(8 * prod(extent for step, extent in axes if step < abs(stride)) if stride else 0 for stride in strides)

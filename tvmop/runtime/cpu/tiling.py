@@ -14,8 +14,7 @@ TASK_WORK = 1 << 19  # in units of Kernel.cost: a few microseconds
 _MIN_TILE = 256
 _COLUMN_STEP = 64  # a whole number of vectors
 _MAX_CHUNKS = 64
-_SUMMED_ROWS = 8
-_ACCUMULATOR_COST = 40
+_TRANSPOSED_ROWS, _FEW_ROWS, _SUMMED_ROWS = 16, 16, 4
 
 
 class Level(NamedTuple):
@@ -35,6 +34,9 @@ class Tiling(NamedTuple):
     accumulated: list[int]  # outputs that are summed over more than one tile
     groups: int
     chunks: int
+
+    def strides(self, operand: int) -> Shape:
+        return tuple(axis.strides[operand] for axis in self.axes)
 
     def kept_size(self, operand: int) -> int:
         return _kept_size(self.axes, operand)
@@ -62,10 +64,14 @@ def cut(merged: Sequence[Axis], itemsizes: Shape, outputs: Sequence[int], cost: 
         return min(axis.extent * columns.extent, _MIN_TILE), transposed(axis), summed(axis), index
 
     rows = others.pop(max(range(len(others)), key=merit))
-    # Adding rows in the cache saves visits to an accumulator. Beside a costly kernel, long rows matter more.
-    summed_rows = min(_SUMMED_ROWS, ceil_div(_SUMMED_ROWS * _ACCUMULATOR_COST, cost))
-    whole_sum = rows.extent if rows.extent <= 4 * summed_rows else summed_rows
-    least_rows = min(rows.extent, 64) if transposed(rows) else whole_sum if summed(rows) else 1
+    if transposed(rows):
+        least_rows = min(rows.extent, _TRANSPOSED_ROWS)
+    elif summed(rows) and rows.extent <= _FEW_ROWS:
+        least_rows = rows.extent  # then the sum needs no accumulator
+    elif summed(rows) and columns.extent > budget:
+        least_rows = _SUMMED_ROWS  # fewer visits to the accumulator; but rows that fit are left whole, to stream well
+    else:
+        least_rows = 1
     width = min(columns.extent, max(1, budget // least_rows // _COLUMN_STEP) * _COLUMN_STEP)
     even = ceil_div(columns.extent, ceil_div(columns.extent, width))  # no sliver at the end of a row
     width = min(width, ceil_div(even, _COLUMN_STEP) * _COLUMN_STEP)

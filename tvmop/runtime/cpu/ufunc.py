@@ -100,7 +100,7 @@ def _loop_data(variant: Variant, kernel: Compiled, lend: Callable[[Any], int]) -
             planner.call_kernel(program, kernel, tiles[:inputs], dict(enumerate(tiles[inputs:])), set())
             return program
 
-        plan = planner.fit(attempt, cost)
+        plan = planner.fit(attempt, cost).encode()
         return [lend(plan), len(plan)]
 
     direct = kernel.inputs == variant.inputs and kernel.outputs[: len(variant.outputs)] == variant.outputs

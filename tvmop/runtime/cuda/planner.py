@@ -13,16 +13,10 @@ from tvmop import cuda_abi, dtypes
 from tvmop.cuda_abi import LANES, RANK, THREADS
 from tvmop.runtime.layout import Axis, Layout, Shape, ceil_div, merge_axes
 
+_BYTE = dtypes.to_numpy("uint8")
 _MAX_BLOCKS = 1 << 16
 _MAX_TERMS = 32
 _ENOUGH_ITEMS = 1 << 17  # to fill a large GPU
-
-
-class Place(NamedTuple):
-    """An operand of a launch. `array` counts the call's arrays, then the plan's buffers. None is not there."""
-
-    array: int | None
-    dtype: str
 
 
 class Launch(NamedTuple):
@@ -33,124 +27,152 @@ class Launch(NamedTuple):
 
 
 class Plan(NamedTuple):
+    """Arrays are numbered as the call's inputs, its outputs, then the buffers."""
+
     launches: list[Launch]
     buffers: list[tuple[int, str]]  # (elements, dtype)
 
 
+class _Operand(NamedTuple):
+    array: int | None  # None for an output that is not wanted
+    code: int
+    strides: Shape  # along the merged axes
+    result: str | None = None  # for an output, the dtype that the kernel computes it in
+    accumulate: bool = False
+
+    def is_summed_along(self, extents: Shape, axis: int) -> bool:
+        return self.result is not None and self.array is not None and extents[axis] > 1 and not self.strides[axis]
+
+
+class _Split(NamedTuple):
+    """How a pass divides its elements into items, each of which visits `terms` places along the axis `along`."""
+
+    counts: list[int]  # items along each axis
+    spacing: list[int]  # elements from one item to the next
+    lanes: int
+    along: int | None = None
+    terms: int = 1
+    term_step: int = 0
+
+    @property
+    def left(self) -> list[int]:
+        """What remains of each axis after the pass."""
+        return [*self.counts[:-1], self.counts[-1] * self.lanes]
+
+
 @lru_cache(maxsize=1024)
 def plan(
-    result_types: tuple[str, ...], shape: Shape, layouts: tuple[Layout | None, ...], immediate: int, accumulate: int
+    results: tuple[str, ...], shape: Shape, layouts: tuple[Layout | None, ...], immediate: int, accumulate: int
 ) -> Plan:
     """`layouts` are the inputs, then the outputs. Bit i of `immediate` says that input i is passed by value."""
-    inputs = len(layouts) - len(result_types)
-    present = [i for i, layout in enumerate(layouts) if layout is not None]
-    filled = [layout or Layout((), (), dtypes.to_numpy("uint8")) for layout in layouts]
-    axes = merge_axes(shape, filled, leaders=sorted(present, key=lambda i: i < inputs))
-    places = [Place(i if i in present else None, dtypes.name_of(layout.dtype)) for i, layout in enumerate(filled)]
+    inputs = len(layouts) - len(results)
+    filled = [layout or Layout((), (), _BYTE) for layout in layouts]
+    extents, strides = _merge(shape, filled, [*range(inputs, len(layouts)), *range(inputs)])
+    operands = []
+    for i, layout in enumerate(filled):
+        code = cuda_abi.IMMEDIATE if immediate >> i & 1 else cuda_abi.DTYPE_CODES[dtypes.name_of(layout.dtype)]
+        output = (results[i - inputs], bool(accumulate >> (i - inputs) & 1)) if i >= inputs else ()
+        operands.append(_Operand(None if layouts[i] is None else i, code, strides[i], *output))
     planner = _Planner(len(layouts))
-    planner.add(None, result_types, axes or [Axis(1, (0,) * len(layouts))], places, immediate, accumulate)
-    return Plan(planner.launches, planner.buffers)
+    planner.add(None, extents, operands)
+    return planner.plan
+
+
+def _merge(shape: Shape, layouts: Sequence[Layout], leaders: Sequence[int]) -> tuple[Shape, list[Shape]]:
+    """The merged extents, and each operand's strides along them."""
+    axes = merge_axes(shape, layouts, leaders) or [Axis(1, (0,) * len(layouts))]
+    return tuple(axis.extent for axis in axes), list(zip(*(axis.strides for axis in axes), strict=True))
 
 
 class _Planner:
     def __init__(self, arrays: int) -> None:
-        self.arrays = arrays
-        self.launches: list[Launch] = []
-        self.buffers: list[tuple[int, str]] = []
+        self.arrays, self.plan = arrays, Plan([], [])
 
-    def add(
-        self,
-        copy: str | None,
-        result_types: Sequence[str],
-        axes: list[Axis],
-        places: list[Place],
-        immediate: int,
-        accumulate: int,
-    ) -> None:
+    def add(self, copy: str | None, extents: Shape, operands: list[_Operand]) -> None:
         """One pass per axis that is summed along. Full-size outputs go last, as they may overwrite an input."""
-        inputs = len(places) - len(result_types)
-        pending = {i for i in range(inputs, len(places)) if places[i].array is not None}
+        axes = range(len(extents))
+        pending = {i for i, operand in enumerate(operands) if operand.result and operand.array is not None}
         while pending:
-            users = [{i for i in pending if axis.extent > 1 and not axis.strides[i]} for axis in axes]
-            summed = set().union(*users)
-            along = max(range(len(axes)), key=lambda a: (min(axes[a].extent, _MAX_TERMS) * len(users[a]), -a))
-            now = pending if users[along] == summed else users[along]
-            chosen = [place if i < inputs or i in now else Place(None, place.dtype) for i, place in enumerate(places)]
-            masks = immediate, accumulate
-            self._pass(copy, result_types, axes, chosen, *masks, along if summed else None, users[along])
+            summed = [{i for i in pending if operands[i].is_summed_along(extents, axis)} for axis in axes]
+            along = max(axes, key=lambda axis: min(extents[axis], _MAX_TERMS) * len(summed[axis]))
+            now = pending if summed[along] == set().union(*summed) else summed[along]
+            chosen = [o if i in now or not o.result else o._replace(array=None) for i, o in enumerate(operands)]
+            self._pass(copy, extents, chosen, _split(extents, along if summed[along] else None, copy is not None))
             pending = pending - now
 
-    def _pass(
-        self,
-        copy: str | None,
-        result_types: Sequence[str],
-        axes: list[Axis],
-        places: list[Place],
-        immediate: int,
-        accumulate: int,
-        along: int | None,
-        summed: set[int],
-    ) -> None:
-        inputs, last, columns = len(places) - len(result_types), len(axes) - 1, axes[-1].extent
-        lanes = 1 if along == last and columns <= _MAX_TERMS else LANES
-        counts = [*(axis.extent for axis in axes[:-1]), ceil_div(columns, lanes)]  # of items along each axis
-        units = [*[1] * last, lanes]  # elements from one item to the next
-        extents, terms, term_step = [axis.extent for axis in axes], 1, 0
-        if along is not None:
-            plenty = min(_MAX_TERMS, max(16 if copy else 4, prod(counts) // _ENOUGH_ITEMS))
-            terms = (
-                counts[along] if counts[along] <= _MAX_TERMS and (copy or lanes == 1 or counts[along] <= 16) else plenty
-            )
-            counts[along] = ceil_div(counts[along], terms)
-            extents[along] = counts[along] * units[along]
-            # Along a row, terms lie far apart so that neighbouring threads read neighbouring vectors.
-            term_step, units[along] = (extents[along], lanes) if along == last else (1, terms)
+    def _pass(self, copy: str | None, extents: Shape, operands: list[_Operand], split: _Split) -> None:
+        left = tuple(after if axis == split.along else extents[axis] for axis, after in enumerate(split.left))
+        targets, unfinished = list(operands), []
+        for i, operand in enumerate(operands):
+            if any(operand.is_summed_along(left, axis) for axis in range(len(left))):
+                targets[i] = self._buffer(left, str(operand.result))
+                unfinished.append((targets[i], operand))
+        summed = [split.along is not None and operand.is_summed_along(extents, split.along) for operand in operands]
+        self.plan.launches.extend(_launches(copy, extents, targets, summed, split))
+        for buffer, output in unfinished:
+            merged, (source, target) = _merge(left, [Layout(left, o.strides, _BYTE) for o in (buffer, output)], [0])
+            pair = [buffer._replace(strides=source, result=None), output._replace(strides=target)]
+            self.add(output.result, merged, pair)
 
-        columnwise = [list(steps) for steps in zip(*(axis.strides for axis in axes), strict=True)]
-        operands, later, places = [], [], list(places)
-        for i, strides in enumerate(columnwise):
-            per_item = [stride * unit for stride, unit in zip(strides, units, strict=True)]
-            if i in summed and any(extent > 1 and not stride for extent, stride in zip(extents, strides, strict=True)):
-                dtype, added = result_types[i - inputs], accumulate >> i - inputs & 1
-                packed = [dtypes.itemsize(dtype) * prod(extents[a + 1 :]) for a in range(len(axes))]
-                pairs = [Axis(extent, (new, old)) for extent, new, old in zip(extents, packed, strides, strict=True)]
-                buffer = Place(self.arrays + len(self.buffers), dtype)
-                self.buffers.append((prod(extents), dtype))
-                later.append((dtype, [dtype], _merged(pairs), [buffer, places[i]], 0, added))
-                places[i], accumulate = buffer, accumulate & ~(1 << i - inputs)
-                strides, per_item = packed, [*packed[:-1], packed[-1] * lanes]
-            term_stride = 0 if along is None or i in summed else strides[along] * term_step
-            operands.append((strides[-1], term_stride, per_item))
-
-        order = sorted(range(len(axes)), key=lambda a: (a != last, a != along, -a))  # innermost first
-        rows = axes[along].extent if along not in (None, last) else 1 << 62
-        wanted = sum(1 << k for k, place in enumerate(places[inputs:]) if place.array is not None)
-        for starts, sizes in _pieces([counts[a] for a in order]):
-            items = prod(sizes)
-            blocks = min(ceil_div(items, THREADS), _MAX_BLOCKS)
-            header = cuda_abi.Launch(
-                ceil_div(items, blocks * THREADS), blocks, items, lanes, terms, columns - starts[0] * lanes,
-                term_step * (along == last), rows - sum(starts[1:2]) * terms, wanted, accumulate & wanted,
-            )  # fmt: skip
-            parameters = [*header, *(word for size in (sizes + [1] * RANK)[: RANK - 1] for word in _divisor(size))]
-            arrays = []
-            for i, (place, (column_stride, term_stride, per_item)) in enumerate(zip(places, operands, strict=True)):
-                steps = [per_item[a] for a in order]
-                code = cuda_abi.IMMEDIATE if immediate >> i & 1 else cuda_abi.DTYPE_CODES[place.dtype]
-                if place.array is not None:
-                    arrays.append((len(parameters), place.array))
-                offset = sum(start * step for start, step in zip(starts, steps, strict=True))
-                parameters += cuda_abi.Operand(offset, code, column_stride, term_stride, *(steps + [0] * RANK)[:RANK])
-            self.launches.append(Launch(copy, blocks, parameters, arrays))
-        for rest in later:
-            self.add(*rest)
+    def _buffer(self, extents: Shape, dtype: str) -> _Operand:
+        self.plan.buffers.append((prod(extents), dtype))
+        packed = tuple(dtypes.itemsize(dtype) * prod(extents[axis + 1 :]) for axis in range(len(extents)))
+        return _Operand(self.arrays + len(self.plan.buffers) - 1, cuda_abi.DTYPE_CODES[dtype], packed, dtype)
 
 
-def _merged(axes: list[Axis]) -> list[Axis]:
-    shape, byte = tuple(axis.extent for axis in axes), dtypes.to_numpy("uint8")
-    return merge_axes(
-        shape, [Layout(shape, strides, byte) for strides in zip(*(a.strides for a in axes), strict=True)], [0]
-    )
+def _split(extents: Shape, along: int | None, is_copy: bool) -> _Split:
+    along_rows = along == len(extents) - 1
+    lanes = 1 if along_rows and extents[-1] <= _MAX_TERMS else LANES
+    counts, spacing = [*extents[:-1], ceil_div(extents[-1], lanes)], [*[1] * (len(extents) - 1), lanes]
+    if along is None:
+        return _Split(counts, spacing, lanes)
+    # Few terms keep more threads busy with the op's own work; many leave a smaller buffer and fewer launches.
+    terms = _MAX_TERMS if is_copy or lanes == 1 else min(_MAX_TERMS, max(4, prod(counts) // _ENOUGH_ITEMS))
+    terms = counts[along] if counts[along] <= max(terms, _MAX_TERMS // 2) else terms
+    counts[along] = ceil_div(counts[along], terms)
+    if along_rows:  # terms lie far apart, so that neighbouring threads read neighbouring vectors
+        return _Split(counts, spacing, lanes, along, terms, counts[-1] * lanes)
+    spacing[along] = terms
+    return _Split(counts, spacing, lanes, along, terms, 1)
+
+
+def _launches(
+    copy: str | None, extents: Shape, operands: list[_Operand], summed: list[bool], split: _Split
+) -> Iterator[Launch]:
+    last, along = len(extents) - 1, split.along
+    # The kernel's coordinates: the columns, the axis that is summed, then the rest with the shortest last.
+    order = sorted(range(last + 1), key=lambda axis: (axis != last, axis != along, -split.counts[axis]))
+    rows = 1 << 62 if along is None or along == last else extents[along]
+    outputs = [operand for operand in operands if operand.result]
+    wanted = sum(1 << k for k, output in enumerate(outputs) if output.array is not None)
+    accumulate = sum(1 << k for k, output in enumerate(outputs) if output.accumulate) & wanted
+    for starts, sizes in _pieces([split.counts[axis] for axis in order]):
+        blocks = min(ceil_div(prod(sizes), THREADS), _MAX_BLOCKS)
+        header = cuda_abi.Launch(
+            steps=ceil_div(prod(sizes), blocks * THREADS),
+            blocks=blocks,
+            items=prod(sizes),
+            lanes=split.lanes,
+            terms=split.terms,
+            columns=extents[last] - starts[0] * split.lanes,
+            column_step=split.term_step if along == last else 0,
+            rows=rows - sum(starts[1:2]) * split.terms,
+            wanted=wanted,
+            accumulate=accumulate,
+        )
+        parameters = [*header, *(word for size in (sizes + [1] * RANK)[: RANK - 1] for word in _divisor(size))]
+        arrays = []
+        for operand, is_summed in zip(operands, summed, strict=True):
+            # A summed output has one place for each item; anything else has one for each of its terms too.
+            spacing = [*[1] * last, split.lanes] if is_summed else split.spacing
+            steps = [operand.strides[axis] * spacing[axis] for axis in order]
+            term_stride = 0 if along is None or is_summed else operand.strides[along] * split.term_step
+            if operand.array is not None:
+                arrays.append((len(parameters), operand.array))
+            offset = sum(start * step for start, step in zip(starts, steps, strict=True))
+            steps = (steps + [0] * RANK)[:RANK]
+            parameters += cuda_abi.Operand(offset, operand.code, operand.strides[last], term_stride, *steps)
+        yield Launch(copy, blocks, parameters, arrays)
 
 
 def _divisor(extent: int) -> cuda_abi.Axis:
