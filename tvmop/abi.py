@@ -2,7 +2,7 @@
 
 A CPU kernel is `void kernel(int64 *operands, int64 rows, int64 columns, int64 wanted)`. It computes one tile.
 `operands` holds (address, row stride, column stride) in bytes for each input, then each output. A column stride is
-the item size; or, for an input, 0, and each row then starts with `SPLAT_BYTES` of copies of its one value.
+the item size; or 0, for an input with one value per row. Nothing need be aligned.
 Bit k of `wanted` asks for output k. Built libraries depend on this paragraph: it changes only with the format.
 
 The rest describes plans, which pass from the runtime to the driver of the same release.
@@ -10,13 +10,12 @@ The rest describes plans, which pass from the runtime to the driver of the same 
 
 from enum import IntEnum
 
-SPLAT_BYTES = 256
 MAX_OPERANDS = 64  # the bits of `wanted`, and NumPy's limit for a ufunc
 
 SCRATCH_BYTES = 1 << 17  # per thread, on its stack
 MAX_SLOTS = 8 * MAX_OPERANDS
 MAX_STEPS = 12 * MAX_OPERANDS
-THREAD_BYTES = SCRATCH_BYTES + 8 * MAX_STEPS + 128  # the last tile's shape, the guards, the aligned scratch
+THREAD_BYTES = SCRATCH_BYTES + 8 * MAX_STEPS + 1024  # with the guards, and room to align and to read past the end
 MAX_THREADS = 256
 MIN_TASKS = 4  # less work than this is not worth waking a thread for
 

@@ -23,7 +23,7 @@ def build_runtime(folder: Path, isa: str) -> None:
         objects = toolchain.cpu_objects(units, isa, progress=True, version=f"-{version}")
         for number, part in enumerate((pool, driver, tiles)):
             objects.append(cached.with_suffix(f".{number}.o"))
-            module = codegen.compile_functions(part.FUNCTIONS, getattr(part, "LLVM_SOURCE", ""), isa)
+            module = codegen.compile_functions(part.FUNCTIONS, part.LLVM_SOURCE, isa)
             toolchain.write_object(module, objects[-1])
         with store.writing(cached) as draft:
             toolchain.link(objects, draft, "-pthread")

@@ -25,17 +25,13 @@ def compile_kernel(symbol: str, function: Function, isa: str) -> Any:
     return codegen.compile_functions({symbol: nest}, llvm.vector_body(function, lanes), isa)
 
 
-def tile_expression(inputs: tuple[str, ...], outputs: tuple[str, ...], lanes: int) -> tirx.PrimFunc:
-    """One tile as a tensor expression, in which the formula is an opaque call.
-
-    Inputs are indexed by vector and lane, so that a vector stride of 0 broadcasts along a row at no cost.
-    """
+def tile_expression(inputs: tuple[str, ...], outputs: tuple[str, ...]) -> tirx.PrimFunc:
+    """One tile as a tensor expression, in which the formula is an opaque call."""
     rows, columns = te.var("rows", "int64"), te.var("columns", "int64")
-    shape = (rows, tirx.ceildiv(columns, lanes), lanes)
-    sources = [te.placeholder(shape, dtype, f"input{i}") for i, dtype in enumerate(inputs)]
+    sources = [te.placeholder((rows, columns), dtype, f"input{i}") for i, dtype in enumerate(inputs)]
 
     def element(row: Any, column: Any) -> list[Any]:
-        values = [source[row, column // lanes, column % lanes] for source in sources]
+        values = [source[row, column] for source in sources]
         return [tirx.call_pure_extern(dtype, llvm.BODY, i, *values) for i, dtype in enumerate(outputs)]
 
     results = te.compute((rows, columns), element, "output")
@@ -44,7 +40,7 @@ def tile_expression(inputs: tuple[str, ...], outputs: tuple[str, ...], lanes: in
 
 @cache
 def _loop_nest(inputs: tuple[str, ...], outputs: tuple[str, ...], lanes: int) -> tirx.PrimFunc:
-    schedule = s_tir.Schedule(tile_expression(inputs, outputs, lanes))
+    schedule = s_tir.Schedule(tile_expression(inputs, outputs))
     elementwise.cpu(schedule, lanes)
     passes = [s_tir.transform.ConvertBlocksToOpaque(), s_tir.transform.LowerOpaqueBlock()]
     function = tvm.transform.Sequential(passes)(schedule.mod)["main"]
@@ -55,9 +51,9 @@ def _loop_nest(inputs: tuple[str, ...], outputs: tuple[str, ...], lanes: int) ->
 
     def address(position: int, indices: Any) -> Any:
         start, row_stride, column_stride = fields[3 * position : 3 * position + 3]
-        if position < len(inputs):
-            return start + indices[0] * row_stride + indices[1] * lanes * column_stride
-        return start + indices[0] * row_stride + indices[1] * dtypes.itemsize(outputs[position - len(inputs)])
+        if position >= len(inputs):
+            column_stride = dtypes.itemsize(outputs[position - len(inputs)])
+        return start + indices[0] * row_stride + indices[1] * column_stride
 
     def call_body(loop: tirx.For) -> tirx.Stmt:
         """TVM would scalarise a vector loop with a symbolic bound. The body masks the lanes past it instead."""
@@ -67,7 +63,7 @@ def _loop_nest(inputs: tuple[str, ...], outputs: tuple[str, ...], lanes: int) ->
         stores, in_bounds = [branch.then_case for branch in guarded], guarded[0].condition
         accesses = [*stores[0].value.args[2:], *stores]
         addresses = [address(position, access.indices) for position, access in enumerate(accesses)]
-        call = words.call("", llvm.BODY, *addresses, in_bounds.b - in_bounds.a, wanted)
+        call = words.call("", llvm.BODY, *addresses, *fields[2::3][: len(inputs)], in_bounds.b - in_bounds.a, wanted)
         first_lane = (tirx.Var, lambda var: tirx.const(0, "int64") if var.same_as(loop.loop_var) else var)
         return tirx.Evaluate(tvm_ffi.structural_map(call, first_lane))
 

@@ -33,7 +33,7 @@ _BINARY = {
 
 
 def vector_body(function: Function, lanes: int) -> str:
-    """A module that defines BODY(an address per operand, elements left in the row, wanted)."""
+    """A module that defines BODY(an address per operand, a column stride per input, elements left in the row, wanted)."""
     return _VectorEmitter(lanes, len(function.inputs)).module(function)
 
 
@@ -56,20 +56,15 @@ class _VectorEmitter(Emitter):
 
     def module(self, function: Function) -> str:
         indices = self._type("int32")
-        self.lines += [
-            f"%whole = icmp sge i64 %left, {self.lanes}",
-            f"%capped = select i1 %whole, i64 {self.lanes}, i64 %left",
-            "%count = trunc i64 %capped to i32",
-            f"%first = insertelement {indices} poison, i32 %count, i32 0",
-            f"%counts = shufflevector {indices} %first, {indices} poison, {indices} zeroinitializer",
-            f"%lane = call {indices} @llvm.stepvector()",
-            f"%present = icmp slt {indices} %lane, %counts",
-        ]
+        self.lines.append(f"%whole = icmp sge i64 %left, {self.lanes}")
+        counts = self._splat("int32", self._let("trunc i64 %left to i32"))  # used only where it is small
+        self.lines.append(f"%present = icmp slt {indices} {self._let(f'call {indices} @llvm.stepvector()')}, {counts}")
         self.body(function)
         if len(self.lines) > _MAY_SPILL:  # LLVM aligns spilled vectors only if something else aligns the stack
             self.variables.append("%anchor = alloca i8, align 64")
             self.lines.append("store volatile i8 0, ptr %anchor")
         operands = "".join(f"i64 %operand{i}, " for i in range(self.inputs + len(function.outputs)))
+        operands += "".join(f"i64 %stride{i}, " for i in range(self.inputs))
         header = f"define void @{BODY}({operands}i64 %left, i64 %wanted) {{"
         return "\n".join([*self.globals, header, *self.variables, *self.lines, "ret void", "}"])
 
@@ -80,6 +75,11 @@ class _VectorEmitter(Emitter):
         name = self.fresh("%v")
         self.lines.append(f"{name} = {expression}")
         return name
+
+    def _splat(self, dtype: str, scalar: str) -> str:
+        vector = self._type(dtype)
+        first = self._let(f"insertelement {vector} poison, {_element(dtype)} {scalar}, i32 0")
+        return self._let(f"shufflevector {vector} {first}, {vector} poison, {self._type('int32')} zeroinitializer")
 
     def _intrinsic(self, name: str, dtype: str, args: Sequence[str], *extra: str) -> str:
         listed = ", ".join([*(f"{self._type(dtype)} {arg}" for arg in args), *extra])
@@ -154,13 +154,18 @@ class _VectorEmitter(Emitter):
         vector, address = self._type(stored), self._let(f"inttoptr i64 %operand{index} to ptr")
         loaded = self.variable(stored)
         one = f"splat ({_element(stored)} {'1.0' if stored in _FLOATS else 1})"
-        with self._branch("%whole") as otherwise:
-            self.assign(loaded, stored, self._let(f"load {vector}, ptr {address}, align 1"))
-            otherwise()
-            masked = (
-                f"call {vector} @llvm.masked.load(ptr align 1 {address}, {self._type('bool')} %present, {vector} {one})"
+        masked = (
+            f"call {vector} @llvm.masked.load(ptr align 1 {address}, {self._type('bool')} %present, {vector} {one})"
+        )
+        with self._branch(self._let(f"icmp ne i64 %stride{index}, 0")) as broadcast:
+            with self._branch("%whole") as partial:
+                self.assign(loaded, stored, self._let(f"load {vector}, ptr {address}, align 1"))
+                partial()
+                self.assign(loaded, stored, self._let(masked))
+            broadcast()
+            self.assign(
+                loaded, stored, self._splat(stored, self._let(f"load {_element(stored)}, ptr {address}, align 1"))
             )
-            self.assign(loaded, stored, self._let(masked))
         value = self.read(loaded, stored)
         return self._cast(value, stored, dtype) if dtype == "bool" else value
 

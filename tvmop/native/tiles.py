@@ -11,12 +11,13 @@ from tvmop import dtypes
 from tvmop.language import graph
 from tvmop.language.graph import Function
 from tvmop.language.value import Value, where
-from tvmop.native.words import address_of, invoke, set_word, word
+from tvmop.native.words import address_of, call, invoke, set_word, word
 from tvmop.vmath.bits import is_finite, shift_left, shift_right
 from tvmop.vmath.doubleword import two_sum
 
 _SIZES = (1, 2, 4, 8)
 _SHORT = 8  # rows of at most this many elements are not worth a vector loop
+_FEW_LANES, _LANES = 4, 64
 
 
 def _view(address: Any, dtype: str) -> Any:
@@ -95,21 +96,40 @@ def _sum_columns(dtype: str) -> tirx.PrimFunc:
     @T.prim_func
     def sum_columns(operands: T.int64, rows: T.int64, columns: T.int64, add: T.int64) -> None:
         left: T.int64 = columns
-        while left > _SHORT:
+        while left > _LANES:
             half = left // 2
             left = left - half
             _add_onto(add, operands, left * word(operands, 2), rows, half)
         totals = _view(word(operands, 3), dtype)
         for row in range(rows):
-            terms = _view(word(operands, 0) + row * word(operands, 1), dtype)
-            total = terms[0]
-            for column in range(1, left):
-                total = total + terms[column]
-            totals[row] = total
+            start = word(operands, 0) + row * word(operands, 1)
+            if left <= _FEW_LANES:
+                totals[row] = call(dtype, f"sum_{_FEW_LANES}_{dtype}", start, left)
+            else:
+                totals[row] = call(dtype, f"sum_{_LANES}_{dtype}", start, left)
 
     return sum_columns
 
 
+def _sum_lanes(lanes: int, dtype: str, element: str) -> str:
+    """The sum of the first `count` lanes at an address. It reads them all, which scratch memory has room for."""
+    vector, indices = f"<{lanes} x {element}>", f"<{lanes} x i32>"
+    return f"""
+define {element} @sum_{lanes}_{dtype}(i64 %at, i64 %count) {{
+  %p = inttoptr i64 %at to ptr  %all = load {vector}, ptr %p, align 1
+  %n = trunc i64 %count to i32  %first = insertelement {indices} poison, i32 %n, i32 0
+  %counts = shufflevector {indices} %first, {indices} poison, {indices} zeroinitializer
+  %lane = call {indices} @llvm.stepvector()  %keep = icmp slt {indices} %lane, %counts
+  %terms = select <{lanes} x i1> %keep, {vector} %all, {vector} splat ({element} -0.0)
+  %sum = call reassoc {element} @llvm.vector.reduce.fadd({element} -0.0, {vector} %terms)  ret {element} %sum }}
+"""
+
+
+LLVM_SOURCE = "".join(
+    _sum_lanes(lanes, *types)
+    for lanes in (_FEW_LANES, _LANES)
+    for types in (("float32", "float"), ("float64", "double"))
+)
 FUNCTIONS = {
     **{f"tvmop_move_{size}": _move(size) for size in _SIZES},
     "tvmop_sum_rows": _sum_rows,

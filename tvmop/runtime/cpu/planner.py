@@ -58,7 +58,7 @@ def plan(
     cost = cost_of(kernel, [layout.dtype for layout in layouts])
 
     def attempt(budget: int) -> Program:
-        program = Program(tiling.cut(axes, itemsizes, written, cost, budget))
+        program = Program(tiling.cut(axes, itemsizes, written, cost, budget), kernel.cost)
         tiles = [program.operand(i, program.tiling.strides(i), layout.dtype) for i, layout in enumerate(layouts)]
         held = {k for k, o in operand_of.items() if accumulate >> k & 1 or program.tiling.kept_size(o) < prod(shape)}
         targets = {k: tiles[operand] for k, operand in operand_of.items()}

@@ -16,7 +16,7 @@ from tvmop.runtime.cpu import native
 from tvmop.runtime.cpu.tiling import Tiling
 from tvmop.runtime.layout import Shape, ceil_div
 
-_SHORT_ROW = 48  # shorter rows are packed end to end, so that vectors stay full
+_CHEAP_KERNEL = 16  # it would rather leave lanes empty than have its operands copied
 
 
 class Tile(NamedTuple):
@@ -41,14 +41,15 @@ class Region(NamedTuple):
 
     all_rows: bool
     width: int | None
+    short: int  # rows with fewer columns are packed end to end, so that vectors stay full
 
     @property
     def is_short(self) -> bool:
-        return self.all_rows and self.width is not None and self.width < _SHORT_ROW
+        return self.all_rows and self.width is not None and self.width < self.short
 
 
 class Program:
-    def __init__(self, tiling: Tiling) -> None:
+    def __init__(self, tiling: Tiling, kernel_cost: int) -> None:
         self.tiling, self.levels = tiling, (*tiling.outer, *tiling.inner)[::-1]
         self.scratch_used = 0
         self.steps: list[list[int]] = []
@@ -58,7 +59,8 @@ class Program:
             countdown = tuple(-level.size * (level.axis == axis) for level in self.levels)
             self._slot(Tile(abi.FROM_ZERO, tiling.axes[axis].extent, axis, 0, 0, countdown))
         whole_rows = tiling.columns == tiling.axes[columns].extent
-        self.region = Region(tiling.rows > 1, tiling.columns if whole_rows else None)
+        short = 12 if kernel_cost < _CHEAP_KERNEL else 48
+        self.region = Region(tiling.rows > 1, tiling.columns if whole_rows else None, short)
 
     def operand(self, argument: int, strides: Shape, dtype: np.dtype, per_chunk: int = 0, offset: int = 0) -> Tile:
         """An array that the call passes, with a stride for each of the tiling's axes."""
@@ -83,9 +85,9 @@ class Program:
         one_row, one_column = tile.row_stride == 0, tile.column_stride == 0
         if region.is_short and not (one_row and one_column):
             one_row = one_column = False
-        part = Region(
-            region.all_rows and not one_row, abi.SPLAT_BYTES // dtypes.itemsize(dtype) if one_column else region.width
-        )
+        if one_column and tile.dtype == dtype and not tile.swapped:
+            return tile
+        part = region._replace(all_rows=region.all_rows and not one_row, width=1 if one_column else region.width)
         guard = self._slot(tile) if constant and not any(tile.per_level[:1]) else -1
         if not _is_ready(tile, tile.dtype, part):
             packed = self.buffer(tile.dtype, part)

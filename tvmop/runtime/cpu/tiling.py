@@ -63,7 +63,8 @@ def cut(merged: Sequence[Axis], itemsizes: Shape, outputs: Sequence[int], cost: 
         axis = others[index]
         return min(axis.extent * columns.extent, _MIN_TILE), transposed(axis), summed(axis), index
 
-    rows = others.pop(max(range(len(others)), key=merit))
+    position = max(range(len(others)), key=merit)
+    rows = others.pop(position)
     if transposed(rows):
         least_rows = min(rows.extent, _TRANSPOSED_ROWS)
     elif summed(rows) and rows.extent <= _FEW_ROWS:
@@ -80,6 +81,7 @@ def cut(merged: Sequence[Axis], itemsizes: Shape, outputs: Sequence[int], cost: 
     axes = [*others, rows, columns]
     sizes = [*[1] * len(others), height, width]
     levels = [Level(i, ceil_div(a.extent, size), size) for i, (a, size) in enumerate(zip(axes, sizes, strict=True))]
+    levels.insert(position, levels.pop(-2))  # tiles follow one another as they lie in memory
     levels = [level for level in levels if level.count > 1]
     inner = [level for level in levels if summed(axes[level.axis])]
     outer = [level for level in levels if level not in inner]

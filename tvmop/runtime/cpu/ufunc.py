@@ -95,7 +95,7 @@ def _loop_data(variant: Variant, kernel: Compiled, lend: Callable[[Any], int]) -
 
     def line_plan(strides: tuple[int, ...]) -> list[int]:
         def attempt(budget: int) -> Program:
-            program = Program(tiling.cut([Axis(1 << 40, strides)], itemsizes, (), cost, budget))
+            program = Program(tiling.cut([Axis(1 << 40, strides)], itemsizes, (), cost, budget), kernel.cost)
             tiles = [program.operand(i, (0, strides[i]), dtype) for i, dtype in enumerate(operands)]
             planner.call_kernel(program, kernel, tiles[:inputs], dict(enumerate(tiles[inputs:])), set())
             return program
