@@ -102,7 +102,8 @@ class Sweep:
 
         floor = reference.floor(*self.args) if reference.floor else np.zeros(len(self.values))
         errors = ulps(plain(op(*map(given, self.args))), self.values, floor)
-        record("value", reference.ulps, np.where(floor, 0, errors), self.args)
+        if not floor.all():
+            record("value", reference.ulps, np.where(floor, 0, errors), self.args)
         if reference.floor:
             record("floored value", reference.floor_ulps, np.where(floor, errors, 0), self.args)
         args = self.slope_args

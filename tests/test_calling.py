@@ -105,6 +105,8 @@ def test_masks_and_indices_are_kept_or_refused():
     masked, series = np.ma.array([1.0, 2.0, 3.0], mask=[0, 1, 0]), pd.Series([1.0, 2.0], index=["a", "b"])
     assert ops.add(masked, 1).tolist() == [2, None, 4]
     pd.testing.assert_series_equal(ops.add(series, series[::-1]), 2 * series)
+    with pytest.raises(TypeError, match="add: out must be a masked array"):
+        ops.add(masked, 1, out=np.empty(3))
     for labelled in masked, series:
         with pytest.raises(TypeError, match=r"exp: x: .* would lose its mask or labels"):
             ops.exp.vjp(np.ones(len(labelled)), labelled)

@@ -157,6 +157,11 @@ def test_outputs_dtypes_per_argument_and_nondiff(random):
     assert_same_bits(dx, (count + 12).astype("float32"))
 
 
+def test_a_lone_tuple_of_dtypes_that_repeats_is_one_signature():
+    op = tvmop.defop("weighted", dtype=("int64", "float32", "float32"))(lambda k, a, b: k * a + b)
+    assert_same_bits(op(np.arange(2), np.float32(3), 1), np.float32([1, 4]))
+
+
 def test_widening_part_of_a_formula_keeps_the_inputs_dtype():
     @tvmop.defop()
     def rising(r, k):

@@ -26,6 +26,13 @@ def test_second_derivatives():
     assert torch.autograd.gradgradcheck(ops.power, (x, y))
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_torch_compile_runs_an_op_outside_its_graph():
+    x = torch.rand(5, requires_grad=True)
+    torch.compile(lambda x: ops.exp(x + 1) * 2, backend="aot_eager")(x).sum().backward()
+    torch.testing.assert_close(x.grad, 2 * torch.exp(x + 1))
+
+
 def test_a_call_that_autograd_cannot_follow_raises():
     x = torch.ones(3, requires_grad=True)
     with pytest.raises(ValueError, match="exp: x: autograd tracks it"):

@@ -203,6 +203,8 @@ def _plain(name: str, key: str, value: Any) -> Any:
 
 def _signatures(name: str, dtype: Any, count: int) -> tuple[Signature, ...]:
     entries = dtype if isinstance(dtype, list | tuple) else [dtype]
+    if len(entries) == count and len(set(map(str, entries))) < count and not isinstance(entries[0], list | tuple):
+        entries = [entries]  # no list of alternatives repeats itself, so this is one dtype per argument
     rows = [entry if isinstance(entry, list | tuple) else [entry] * count for entry in entries]
     if not rows or any(len(row) != count for row in rows):
         raise DefinitionError(f"{name}: each entry of dtype must be one dtype, or a tuple of {count}; got {dtype!r}")

@@ -33,7 +33,7 @@ _BINARY = {
 
 
 def vector_body(function: Function, lanes: int) -> str:
-    """A module that defines BODY(an address per operand, a column stride per input, elements left in the row, wanted)."""
+    """A module that defines BODY(each operand's address, each input's stride, elements left in the row, wanted)."""
     return _VectorEmitter(lanes, len(function.inputs)).module(function)
 
 
@@ -154,18 +154,15 @@ class _VectorEmitter(Emitter):
         vector, address = self._type(stored), self._let(f"inttoptr i64 %operand{index} to ptr")
         loaded = self.variable(stored)
         one = f"splat ({_element(stored)} {'1.0' if stored in _FLOATS else 1})"
-        masked = (
-            f"call {vector} @llvm.masked.load(ptr align 1 {address}, {self._type('bool')} %present, {vector} {one})"
-        )
+        present, scalar = f"{self._type('bool')} %present", f"load {_element(stored)}, ptr {address}, align 1"
+        masked = f"call {vector} @llvm.masked.load(ptr align 1 {address}, {present}, {vector} {one})"
         with self._branch(self._let(f"icmp ne i64 %stride{index}, 0")) as broadcast:
             with self._branch("%whole") as partial:
                 self.assign(loaded, stored, self._let(f"load {vector}, ptr {address}, align 1"))
                 partial()
                 self.assign(loaded, stored, self._let(masked))
             broadcast()
-            self.assign(
-                loaded, stored, self._splat(stored, self._let(f"load {_element(stored)}, ptr {address}, align 1"))
-            )
+            self.assign(loaded, stored, self._splat(stored, self._let(scalar)))
         value = self.read(loaded, stored)
         return self._cast(value, stored, dtype) if dtype == "bool" else value
 

@@ -38,6 +38,8 @@ def _values(tensor: Any) -> Any:
 
 class _Tensors(Space):
     def track(self, op: Any, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
+        if torch.compiler.is_compiling():  # it must not trace code that handles raw addresses
+            return torch.compiler.disable(op.__call__)(*operands, **attrs)
         return _Tracked.apply(op, attrs, *operands) if any(map(_is_tracked, operands)) else None
 
     def overwritten(self, operand: Any) -> None:

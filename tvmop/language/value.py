@@ -163,7 +163,7 @@ class Value:
     def _refuse_conversion(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise DefinitionError(
             "a formula's values are symbolic and cannot become numbers or arrays: "
-            "call NumPy's ufuncs or tvmop.ops on them, not math functions or np.asarray"
+            "call NumPy's ufuncs or tvmop.ops on them, not math functions or np.asarray; cast with x.astype"
         )
 
     __float__ = __int__ = __index__ = __array__ = _refuse_conversion

@@ -111,8 +111,9 @@ def _sum_columns(dtype: str) -> tirx.PrimFunc:
     return sum_columns
 
 
-def _sum_lanes(lanes: int, dtype: str, element: str) -> str:
+def _sum_lanes(lanes: int, dtype: str) -> str:
     """The sum of the first `count` lanes at an address. It reads them all, which scratch memory has room for."""
+    element = "float" if dtype == "float32" else "double"
     vector, indices = f"<{lanes} x {element}>", f"<{lanes} x i32>"
     return f"""
 define {element} @sum_{lanes}_{dtype}(i64 %at, i64 %count) {{
@@ -125,11 +126,7 @@ define {element} @sum_{lanes}_{dtype}(i64 %at, i64 %count) {{
 """
 
 
-LLVM_SOURCE = "".join(
-    _sum_lanes(lanes, *types)
-    for lanes in (_FEW_LANES, _LANES)
-    for types in (("float32", "float"), ("float64", "double"))
-)
+LLVM_SOURCE = "".join(_sum_lanes(lanes, dtype) for lanes in (_FEW_LANES, _LANES) for dtype in ("float32", "float64"))
 FUNCTIONS = {
     **{f"tvmop_move_{size}": _move(size) for size in _SIZES},
     "tvmop_sum_rows": _sum_rows,

@@ -43,6 +43,8 @@ def forward(op: Op, key: Any, args: Sequence[Any], /, *, out: Any = None, **kwar
 
 def _through_ufunc(op: Op, attrs: tuple[Any, ...], operands: Sequence[Any], outs: tuple[Any, ...] | None) -> Any:
     """Masked arrays, pandas and the like know how to keep their labels across a ufunc."""
+    if any(type(out) is np.ndarray for out in outs or ()) and any(map(np.ma.isMaskedArray, operands)):
+        raise TypeError(f"{op.interface.name}: out must be a masked array too, or the mask would be lost")
     plain = [x if spaces.is_labelled(x) or type(x) in (int, float) else np.asarray(x) for x in operands]
     if op.interface.natural:
         Call(op.overloads(attrs), spaces.NUMPY, [np.asarray(x) if spaces.is_labelled(x) else x for x in plain])

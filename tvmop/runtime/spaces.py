@@ -20,7 +20,7 @@ class Space:
     target = "cpu"
 
     def track(self, op: Any, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
-        """The call's result, joined to the framework's autodiff, or None if that follows no operand."""
+        """The call's result, if the framework's autodiff or compiler is following it, or else None."""
         return None
 
     def overwritten(self, operand: Any) -> None:
@@ -28,10 +28,10 @@ class Space:
 
     def adopt(self, operand: Any) -> Array:
         """The operand as an array, without a copy if it is one."""
-        if is_labelled(operand):
-            raise TypeError(f"a {type(operand).__name__} would lose its mask or labels here; pass its plain values")
         if type(operand) is not np.ndarray and is_on_a_device(operand):
             raise ValueError("it is on a device, and the call is not: use CuPy or PyTorch for all of its arrays")
+        if is_labelled(operand):
+            raise TypeError(f"a {type(operand).__name__} would lose its mask or labels here; pass its plain values")
         return np.asarray(operand)
 
     def adopt_output(self, operand: Any) -> Array:
