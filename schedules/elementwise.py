@@ -8,9 +8,9 @@ from tvm import s_tir
 
 from tvmop import cuda_abi, dtypes
 from tvmop.language import graph
-from tvmop.language.graph import Function, Node
+from tvmop.language.graph import Function
 
-_LONG_CHAIN = 40
+_LONG_CHAIN = 56
 _SHORT_BODY = 48
 
 
@@ -20,10 +20,8 @@ def cpu_lanes(function: Function, vector_bytes: int) -> int:
     More registers make a rare branch more likely and spill sooner, so only a long, thin formula gets four.
     """
     usual = list(graph.walk(function.outputs, children=graph.eager_args))
-    depth: dict[Node, int] = {}
-    for node in usual:
-        depth[node] = max((depth[arg] + 1 for arg in graph.eager_args(node)), default=0)
-    thin = len(function.outputs) == 1 and max(depth.values()) >= max(_LONG_CHAIN, len(usual) // 4)
+    branches = sum(node.op == "rare" for node in usual)
+    thin = len(function.outputs) == 1 and len(usual) >= _LONG_CHAIN and branches <= 2
     vectors = 4 if thin and vector_bytes == 64 else 2  # AVX-512 has the registers for it
     widest = max(map(dtypes.itemsize, {*function.inputs, *(node.dtype for node in usual)} - {graph.TUPLE}))
     return vectors * vector_bytes // widest

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from tests.accuracy import sample
 from tests.checks import assert_close, assert_same_bits, central_difference, is_float, sum_to
 from tests.references import REFERENCES
 from tvmop import dtypes, ops
@@ -90,6 +91,15 @@ def test_special_values(device, name):
             if name == "betaln":  # SciPy's values at infinite arguments are accidents of its branches
                 args = [arg[np.isfinite(args[0].astype(float) + args[1].astype(float))] for arg in args]
             assert_right(name, device.call(op, *args), args)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_floor_division_near_whole_quotients_and_in_every_binade(device, dtype, random):
+    b, anywhere = sample(random, 20_000, dtype), sample(random, 20_000, dtype)
+    multiples = (b * np.round(random.normal(size=b.size) * 2.0 ** random.integers(0, 56, b.size))).astype(dtype)
+    for a in anywhere, multiples, np.nextafter(multiples, 0), np.nextafter(multiples, np.inf):
+        assert_same_bits(device.call(device.ops.floor_divide, a, b), a // b)
+        assert_same_bits(device.call(device.ops.remainder, a, b), a % b)
 
 
 def smooth_points(name, shapes, random):

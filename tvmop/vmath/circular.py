@@ -51,12 +51,9 @@ def _reduce_huge(x: Value) -> tuple[Value, DoubleWord]:
     digits = np.array(TABLES["two_over_pi"], "float64")
 
     def step(index: Value, scaled: Value, turns: Value, high: Value, low: Value) -> tuple[Value, ...]:
-        digit, upper, total = (
-            bits.lookup(digits, index),
-            (bits_of(scaled) & -(1 << 27)).view("float64"),
-            DoubleWord(high, low),
-        )
-        for product in upper * digit, (scaled - upper) * digit:
+        digit, total = bits.lookup(digits, index), DoubleWord(high, low)
+        upper = (bits_of(scaled) & -(1 << 27)).view("float64")
+        for product in by_precision(x, [scaled * digit], [upper * digit, (scaled - upper) * digit]):
             whole = rint(product)
             total = total + (product - whole)
             carry = rint(total.high)
@@ -85,9 +82,18 @@ def _sin_and_cos(r: DoubleWord) -> tuple[DoubleWord, DoubleWord]:
     )
 
 
+def _rough_sin_and_cos(r: DoubleWord) -> tuple[DoubleWord, DoubleWord]:
+    """Half an ULP worse, in two thirds of the steps. NumPy's tables allow that in float32 only."""
+    z = r.high * r.high
+    return (
+        DoubleWord(r.high, fma(r.high * z, polynomial("sin", z), r.low)),
+        DoubleWord(bits.like(z, 1), z * fma(z, polynomial("cos", z), -0.5)),
+    )
+
+
 def _sine(shifted: Value, r: DoubleWord) -> Value:
     quadrant = bits_of(shifted)
-    sine, cosine = _sin_and_cos(r)
+    sine, cosine = by_precision(shifted, _rough_sin_and_cos, _sin_and_cos)(r)
     negative = bits.shift_left(quadrant, 8 * shifted.dtype.itemsize - 2).view(shifted.dtype)
     return flip_sign(where((quadrant & 1) != 0, cosine.rounded(), sine.rounded()), negative)
 

@@ -3,20 +3,23 @@
 import numpy as np
 
 from tvmop.language.value import Value, instruction, rare, where
-from tvmop.vmath.bits import copysign, floor, fma, has, is_finite, precision
-
-
-def _truncated_remainder(a: Value, b: Value) -> Value:
-    """C's fmod. While the quotient is an exact whole number, one fused step gives it; otherwise libm does."""
-    quotient = floor(abs(a) / abs(b))
-    rest = fma(-quotient, abs(b), abs(a))
-    quick = copysign(where(rest < 0, rest + abs(b), rest), a)
-    exact = (quotient < 2.0 ** precision(a)) & is_finite(b) & has("fma")
-    return rare(~exact, instruction("rem", a, b), quick)
+from tvmop.vmath.bits import copysign, flip_sign, floor, fma, has, is_finite, precision
 
 
 def _float_divmod(a: Value, b: Value) -> tuple[Value, Value]:
-    rest = _truncated_remainder(a, b)
+    """While the quotient is a small enough whole number, one fused step gives the exact remainder."""
+    estimate = floor(a / b)
+    excess = fma(-estimate, b, a)
+    rounded_up = flip_sign(excess, b) < 0
+    quotient = where(rounded_up, estimate - 1, estimate)
+    remainder = copysign(where(rounded_up, excess + b, excess), b)
+    usual = (abs(estimate) < 2.0 ** (precision(a) - 2)) & is_finite(b) & has("fma")
+    slow_quotient, slow_remainder = _divmod_from_fmod(a, b)
+    return rare(~usual, slow_quotient, quotient), rare(~usual, slow_remainder, remainder)
+
+
+def _divmod_from_fmod(a: Value, b: Value) -> tuple[Value, Value]:
+    rest = instruction("rem", a, b)
     wraps = (rest != 0) & ((b < 0) != (rest < 0))
     ratio = (a - rest) / b
     ratio = where(wraps, ratio - 1, ratio)

@@ -7,7 +7,6 @@ import numpy as np
 from tvmop.language.value import Value, rare, where
 from tvmop.vmath.bits import (
     at_least,
-    at_most,
     copysign,
     floor,
     fma,
@@ -17,7 +16,7 @@ from tvmop.vmath.bits import (
     precision,
     shifter,
 )
-from tvmop.vmath.doubleword import DoubleWord, fast_two_sum, split_for_products, two_sum
+from tvmop.vmath.doubleword import DoubleWord, fast_two_sum, split_for_products
 from tvmop.vmath.polynomials import LN2, polynomial
 
 
@@ -58,17 +57,13 @@ def exp_parts(x: Value) -> tuple[Value, Exponent]:
     return fma(r * r, polynomial("exp", r), r) + 1, exponent
 
 
-def _expm1_parts(x: Value, low: Value | None, fit: str) -> tuple[DoubleWord, Exponent]:
-    exponent, exact, correction = _reduce(x)
-    r = fast_two_sum(exact, correction if low is None else correction + low)
-    return DoubleWord(r.high, fma(r.high * r.high, polynomial(fit, r.high), fma(r.low, r.high, r.low))), exponent
-
-
 def precise_exp_parts(x: Value, low: Value | None = None) -> tuple[DoubleWord, Exponent]:
     """e**(x + low), with a mantissa good to a fraction of an ULP."""
-    excess, exponent = _expm1_parts(x, low, "exp")
-    leading = fast_two_sum(1, excess.high)
-    return DoubleWord(leading.high, leading.low + excess.low), exponent
+    exponent, exact, correction = _reduce(x)
+    r = fast_two_sum(exact, correction if low is None else correction + low)
+    leading = fast_two_sum(1, r.high)
+    rest = fma(r.high * r.high, polynomial("exp", r.high), fma(r.low, r.high, r.low))
+    return DoubleWord(leading.high, leading.low + rest), exponent
 
 
 def exp_of(x: DoubleWord, factor: Value | float | None = None) -> Value:
@@ -99,8 +94,8 @@ def exp2(x: Value) -> Value:
 
 @on_cuda("expm1")
 def expm1(x: Value) -> Value:
-    """2**k ((1 - 2**-k) + (e**r - 1))."""
-    negligible = precision(x) + 3
-    excess, exponent = _expm1_parts(at_least(x, -negligible), None, "expm1")
-    start = two_sum(1, -power_of_two(-at_most(exponent.k, negligible)))
-    return copysign(exponent.scale(start.plus_smaller(excess).rounded()), x)
+    """(2**k - 1) + 2**k (e**r - 1), with the exact part of r added first. Far from 0, the 1 hardly counts."""
+    exponent, exact, correction = _reduce(at_least(x, -precision(x) - 3))
+    r, power = exact + correction, from_shifted(exponent.shifted)
+    near = fma(power, fma(r * r, polynomial("expm1", r), correction), fma(power, exact, power - 1))
+    return rare(x > precision(x) * float(LN2), exp(x) - 1, copysign(near, x))

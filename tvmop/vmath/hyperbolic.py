@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tvmop.language.value import Value, where
+from tvmop.language.value import Value, rare, where
 from tvmop.vmath.bits import at_least, at_most, copysign, fma, on_cuda, power_of_two, precision
-from tvmop.vmath.doubleword import DoubleWord, choose, fast_two_sum, two_product, two_sum, widen
+from tvmop.vmath.doubleword import choose, fast_two_sum, residual, two_product, two_sum, widen
 from tvmop.vmath.exponential import exp, exp_of, exp_parts, precise_exp_parts
-from tvmop.vmath.logarithm import log1p, log_of
+from tvmop.vmath.logarithm import log1p, log_of, log_parts
 from tvmop.vmath.polynomials import polynomial
 
 
@@ -57,17 +57,21 @@ def arccosh(x: Value) -> Value:
     return where(x < 1, np.nan, _log_of_sum_with_root(x, -1))
 
 
-def _log_of_ratio(numerator: DoubleWord, denominator: DoubleWord) -> Value:
-    return where(denominator.high == 0, np.inf, log_of((numerator / denominator).normalised()))
-
-
 def arctanh(x: Value) -> Value:
-    doubled = _log_of_ratio(fast_two_sum(1, abs(x)), fast_two_sum(1, -abs(x)))
-    return where(_is_tiny(x), x, copysign(0.5 * doubled, x))
+    """Half the logarithm of (1 + x) / (1 - x), corrected for that ratio's rounding."""
+    size = abs(x)
+    above, below = fast_two_sum(1, size), fast_two_sum(1, -size)
+    ratio = above.high / below.high
+    shortfall = fma(-ratio, below.low, residual(above.high, ratio, below.high) + above.low)
+    logarithm = log_parts(ratio, normal=True)
+    inverse = fma(size, fma(size, 1 / 3, -5 / 6), 1)  # 1 / (1 + size), well enough for a correction
+    inside = 0.5 * (logarithm.high + fma(shortfall, inverse, logarithm.low))
+    return copysign(rare(~(size < 1), where(size == 1, np.inf, np.nan), where(_is_tiny(x), size, inside)), x)
 
 
 def logit(x: Value) -> Value:
-    return where(abs(x) > 1, np.nan, _log_of_ratio(widen(x), fast_two_sum(1, -x)))
+    odds = (widen(x) / fast_two_sum(1, -x)).normalised()
+    return where(abs(x) > 1, np.nan, where(x == 1, np.inf, log_of(odds)))
 
 
 def _logistic(x: Value, decay: Value) -> Value:

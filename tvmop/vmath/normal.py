@@ -53,7 +53,7 @@ def _tail(x: Value, spread: float, factor: Value | float) -> Value:
     square = _minus_square(x, spread)
     mantissa, exponent = precise_exp_parts(square.high, square.low)
     scaled = _scaled_tail(at_most(abs(x), _BEYOND_ANY_TAIL) * sqrt(spread))
-    return exponent.scale((scaled * mantissa.normalised()).rounded() * factor)
+    return exponent.scale((scaled * mantissa).rounded() * factor)
 
 
 def erfc(x: Value) -> Value:

@@ -16,7 +16,7 @@ from tvmop.runtime.layout import Layout, Shape, merge_axes
 _DOUBLE = np.dtype("float64")
 # Float32 terms add up exactly enough in float64. Float64 terms get a second word for the rounding errors.
 _WORDS = {"float32": 1, "float64": 2}
-_CACHE_BYTES = 25 << 10
+_CACHE_BYTES = 17 << 10
 _MEMORY_COST = 2  # of moving a byte, in units of Kernel.cost
 
 
