@@ -93,6 +93,9 @@ FITS = {
     "erf_near": Fit(of_root(lambda x: mp.erf(x) / x - 1), 0, 1, lambda z: 1, 0, (0.5, 1)),
     "erf_far": Fit(lambda x: mp.log(mp.erfc(x), 2), 1, (4, 6), mp.erfc, 1, (0.5, 1)),
     "erfcx": Fit(of_ratio(lambda x: erfcx(x) * (x + 0.5)), -1, 1),
+    "normal_tail": Fit(
+        lambda x: (2 / erfcx(x / mp.sqrt(2)) - 2) / x, 0, 15, lambda x: x * erfcx(x / mp.sqrt(2)) / 2, 2, rational=True
+    ),
     "erfcx_slope": Fit(of_ratio(lambda x: (2 / mp.sqrt(mp.pi) - 2 * x * erfcx(x)) * (x + 1) ** 2), -1, 1),
     "ndtri_near": Fit(lambda w: mp.fdiv(*normal_quantile(w)), 0, 6, None, 2),
     "ndtri_far": Fit(ndtri_tail, 1.79, 3.25, None, 2.5),

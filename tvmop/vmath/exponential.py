@@ -51,10 +51,12 @@ def _reduce(x: Value) -> tuple[Exponent, Value, Value]:
     return exponent, fma(exponent.k, -short, x), exponent.k * -rest
 
 
-def exp_parts(x: Value) -> tuple[Value, Exponent]:
+def exp_parts(x: Value, low: Value | None = None, factor: Value | float = 1) -> tuple[Value, Exponent]:
+    """factor * e**(x + low), as a mantissa and an exponent."""
     exponent, exact, _ = _reduce(x)
-    r = fma(exponent.k, -split_for_products(LN2, x)[1], exact)
-    return fma(r * r, polynomial("exp", r), r) + 1, exponent
+    rest = -split_for_products(LN2, x)[1]
+    r = fma(exponent.k, rest, exact) if low is None else exact + fma(exponent.k, rest, low)
+    return fma(fma(r * r, polynomial("exp", r), r), factor, factor), exponent
 
 
 def precise_exp_parts(x: Value, low: Value | None = None) -> tuple[DoubleWord, Exponent]:

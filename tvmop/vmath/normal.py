@@ -8,7 +8,7 @@ from tvmop.language.value import Value, rare, where
 from tvmop.vmath import bits
 from tvmop.vmath.bits import at_most, by_precision, copysign, fma, on_cuda
 from tvmop.vmath.doubleword import DoubleWord, choose, fast_two_sum, two_product, two_sum, widen
-from tvmop.vmath.exponential import exp2_parts, exp_of, precise_exp_parts
+from tvmop.vmath.exponential import exp2_parts, exp_of, exp_parts, precise_exp_parts
 from tvmop.vmath.logarithm import log, log_of
 from tvmop.vmath.polynomials import polynomial, precise_polynomial
 
@@ -72,8 +72,19 @@ def erfcx_slope(x: Value) -> Value:
     return rare(x < 0, fma(x + x, erfcx(x), -2 / sqrt(pi)), right)
 
 
+def _normal_tail(x: Value, factor: Value | float) -> Value:
+    """factor * ndtr(-|x|). Float32 has a short enough range for one rational function, in half the steps."""
+    careful = _tail(x, 0.5, factor * 0.5)
+    if x.dtype != np.float32:
+        return careful
+    size, square = at_most(abs(x), _BEYOND_ANY_TAIL), _minus_square(x, 0.5)
+    denominator = fma(size, precise_polynomial("normal_tail", size).rounded(), 2)
+    mantissa, exponent = exp_parts(square.high, square.low, factor / denominator)
+    return where(bits.has("fma"), exponent.scale(mantissa), careful)
+
+
 def ndtr(x: Value) -> Value:
-    tail = _tail(x, 0.5, 0.5)
+    tail = _normal_tail(x, 1)
     return where(x > 0, 1 - tail, tail)
 
 
@@ -82,7 +93,7 @@ def density(x: Value) -> Value:
 
 
 def gelu(x: Value) -> Value:
-    tail = _tail(x, 0.5, at_most(abs(x), _BEYOND_ANY_TAIL) * 0.5)
+    tail = _normal_tail(x, at_most(abs(x), _BEYOND_ANY_TAIL))
     return where(x > 0, x - tail, copysign(tail, x))
 
 
