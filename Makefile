@@ -1,6 +1,5 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BUILTIN := $(BIN)/python -m tvmop.compiler.builtin build
 SOURCES := $(shell find tvmop registry schedules -type f \( -name '*.py' -o -name '*.json' \))
 export TVMOP_CACHE_DIR ?= $(CURDIR)/build/cache
 
@@ -11,14 +10,18 @@ all: library .venv/examples
 
 library: build/ops/manifest.json
 
+define compile
+	$(BIN)/python -m tvmop.compiler.builtin build --target $(1)
+	$(BIN)/python -m compileall -q tvmop/*.py tvmop/runtime
+endef
+CPU_AND_CUDA := cpu,cuda
+
 # `make cuda` is remembered, so that a later `make` does not drop those kernels.
 build/ops/manifest.json: $(SOURCES) | .venv/examples
-	$(BUILTIN) --target $(if $(wildcard build/with-cuda),cpu$(comma)cuda,cpu)
-	$(BIN)/python -m compileall -q tvmop/*.py tvmop/runtime
-comma := ,
+	$(call compile,$(if $(wildcard build/with-cuda),$(CPU_AND_CUDA),cpu))
 
 cuda: | .venv/examples
-	$(BUILTIN) --target cpu,cuda
+	$(call compile,$(CPU_AND_CUDA))
 	touch build/with-cuda
 
 test: library .venv/test
@@ -29,7 +32,7 @@ gpu-bundle: .venv/test
 
 # On a machine that only runs the check there is no environment, and the bundle is used as it came.
 gpu-check: $(if $(wildcard .venv/test),gpu-bundle)
-	$(if $(wildcard .venv/test),$(BIN)/python,$(PYTHON)) build/gpu-bundle/gpu_check.py
+	$(PYTHON) build/gpu-bundle/gpu_check.py
 
 lint: .venv/test
 	$(BIN)/ruff check .
