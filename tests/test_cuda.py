@@ -4,6 +4,7 @@ import ctypes
 import json
 import re
 from math import prod
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -104,6 +105,23 @@ def test_calls_use_the_arrays_device_and_its_current_stream(gpu, monkeypatch):
     _, dy = gpu.ops.add.vjp(x, x, 2.0)
     assert type(dy) is cupy.ndarray and dy.device.id == 1 and gpu.get(dy) == 4500
     assert (counter(gpu, "last_device"), counter(gpu, "last_stream")) == (1, 1 << 45)
+
+
+def test_the_pytorch_path_with_host_tensors_standing_in(gpu, monkeypatch):
+    import torch
+
+    from tvmop.frameworks import torch as bridge
+
+    stream = SimpleNamespace(current_stream=lambda ordinal: SimpleNamespace(cuda_stream=77))
+    stand_in = SimpleNamespace(**vars(torch) | {"device": lambda *_: "cpu", "cuda": stream})
+    monkeypatch.setattr(bridge, "torch", stand_in)
+    monkeypatch.setattr(bridge, "space_of", lambda _: bridge._CudaTensors(0))
+    monkeypatch.setattr(bridge._CudaTensors, "owns", lambda _, operand: isinstance(operand, torch.Tensor))
+    x, y = (torch.rand(shape, dtype=torch.float64).add(0.5) for shape in ((5, 3), (5,)))
+    assert torch.autograd.gradcheck(gpu.ops.power, (x.T.requires_grad_(), y.requires_grad_()), check_forward_ad=True)
+    assert gpu.ops.exp(x.T).stride() == x.T.stride() and counter(gpu, "last_stream") == 77
+    z = torch.arange(6, dtype=torch.bfloat16)
+    assert gpu.ops.add(z[:-1], 1, out=z[1:]).tolist() == [1, 2, 3, 4, 5]
 
 
 def test_mixed_devices_are_refused(gpu):
