@@ -104,6 +104,22 @@ def test_a_formula_of_2000_operations_builds(tmp_path, random):
     assert_close(op.vjp(np.ones(40), *args)[0], central_difference(chain, list(args), 0), 1e5)
 
 
+def total_of(count):
+    names = [f"x{i}" for i in range(count)]
+    return tvmop.defop("total", dtype="float64")(eval(f"lambda {', '.join(names)}: {' + '.join(names)}"))
+
+
+def test_the_limit_on_arguments_is_reached_and_enforced(random):
+    grad = random.integers(0, 9, (3000, 70)).astype(float)
+    args = [np.ones((3000, 140), ">f4")[:, ::2] if i % 2 else np.ones(70, "float16") for i in range(31)]
+    op = total_of(31)
+    assert (op(*args) == 31).all() and (op.ufunc(*args) == 31).all()
+    for arg, gradient in zip(args, op.vjp(grad, *args), strict=True):
+        np.testing.assert_array_equal(gradient, (grad if arg.ndim == 2 else grad.sum(0)).astype(arg.dtype))
+    with pytest.raises(tvmop.DefinitionError, match="66 operands, and the limit is 64"):
+        total_of(32).vjp(1.0, *[1.0] * 32)
+
+
 def test_an_untaken_branch_leaves_no_nan_in_derivatives():
     @tvmop.defop()
     def guarded(x):

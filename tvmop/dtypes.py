@@ -1,6 +1,5 @@
 """Element types. Everywhere in tvmop a dtype is one of the names in `ALL`."""
 
-import sys
 from functools import cache
 from typing import Any
 
@@ -34,11 +33,6 @@ def to_numpy(name: str) -> np.dtype:
 
         return np.dtype(ml_dtypes.bfloat16)
     return np.dtype(name)
-
-
-def is_available(name: str) -> bool:
-    """Whether NumPy arrays of this dtype can exist in the process yet."""
-    return name != "bfloat16" or "ml_dtypes" in sys.modules
 
 
 @cache
