@@ -112,6 +112,15 @@ def test_masks_and_indices_are_kept_or_refused():
             ops.exp.vjp(np.ones(len(labelled)), labelled)
 
 
+def test_power_checks_a_labelled_exponent_without_flattening_its_labels():
+    base, exponent = pd.Series([2.0, 3.0, 4.0], index=list("abc")), pd.Series([-1.0, 2.0], index=list("cb"))
+    pd.testing.assert_series_equal(ops.power(base, exponent), base**exponent)
+    assert ops.power(2, np.ma.array([3, -1], mask=[0, 1])).tolist() == [8, None]
+    for negative in pd.Series([1, -1]), pd.DataFrame({"a": [-1]}), np.ma.array([1, -1], mask=[1, 0]):
+        with pytest.raises(ValueError, match="power: with integers, y may not be negative"):
+            ops.power(2, negative)
+
+
 @pytest.mark.parametrize("size", [10, 1000])
 @pytest.mark.parametrize(
     "views",

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from tvmop import dtypes
-from tvmop.interface import Interface
+from tvmop.interface import Interface, Variant
 from tvmop.promotion import Given
 from tvmop.runtime import layout
 from tvmop.runtime.compiled import Compiled
+from tvmop.runtime.cuda.dlpack import DeviceArray
 from tvmop.runtime.layout import Layout, Shape
 from tvmop.runtime.overloads import Overloads
 from tvmop.runtime.spaces import Array, Space
@@ -27,6 +28,16 @@ def broadcast_shape(interface: Interface, shapes: Sequence[Shape], scalars: Sequ
         problem = "must be equal, as the op has auto_broadcast=False"
     listed = ", ".join(f"{name} {s}" for name, s in zip(interface.parameters.arguments, shapes, strict=True))
     raise ValueError(f"{interface.name}: the shapes of {listed} {problem}")
+
+
+def require_natural(interface: Interface, variant: Variant, operands: Sequence[Any]) -> bool:
+    """Refuse negative integers where the op does, unless they are on a GPU. Returns whether the rule applies."""
+    positions = [i for i in interface.natural if variant.inputs[i] in dtypes.SIGNED]
+    for i in positions:
+        if not isinstance(operands[i], DeviceArray) and np.any(operands[i] < 0):
+            name = interface.parameters.arguments[i]
+            raise ValueError(f"{interface.name}: with integers, {name} may not be negative; use a float")
+    return bool(positions)
 
 
 class Call:
@@ -45,10 +56,7 @@ class Call:
         if any(scalars):
             self._convert_scalars(overloads)
         self.shape = broadcast_shape(self.interface, [x.shape for x in self.inputs], scalars)
-        self._natural = [i for i in self.interface.natural if self.variant.inputs[i] in dtypes.SIGNED]
-        for i in self._natural:
-            if type(self.inputs[i]) is np.ndarray and self.inputs[i].min(initial=0) < 0:
-                raise ValueError(f"{self.name}: with integers, {names[i]} may not be negative; use a float")
+        self._checked_values = require_natural(self.interface, self.variant, self.inputs)
 
     def _convert_scalars(self, overloads: Overloads) -> None:
         for i, name in enumerate(self.interface.parameters.arguments):
@@ -140,7 +148,7 @@ class Call:
         for wanted in passes:
             if any(output is not None for output in wanted):
                 self.space.run(kernel, self.shape, inputs, wanted, added)
-                if not theirs and not self._natural:
+                if not theirs and not self._checked_values:
                     self.repeatable = (kernel, self.shape, inputs, wanted, added)
 
     def _span(self, array: Array) -> range:

@@ -10,8 +10,9 @@ import numpy as np
 
 from tvmop import dtypes
 from tvmop.interface import Interface, graded_outputs
+from tvmop.promotion import Given
 from tvmop.runtime import replay, spaces
-from tvmop.runtime.call import Call, broadcast_shape
+from tvmop.runtime.call import Call, broadcast_shape, require_natural
 from tvmop.runtime.spaces import Array
 from tvmop.runtime.spec import Spec
 
@@ -46,9 +47,10 @@ def _through_ufunc(op: Op, attrs: tuple[Any, ...], operands: Sequence[Any], outs
     if any(type(out) is np.ndarray for out in outs or ()) and any(map(np.ma.isMaskedArray, operands)):
         raise TypeError(f"{op.interface.name}: out must be a masked array too, or the mask would be lost")
     plain = [x if spaces.is_labelled(x) or type(x) in (int, float) else np.asarray(x) for x in operands]
+    overloads = op.overloads(attrs)
     if op.interface.natural:
-        Call(op.overloads(attrs), spaces.NUMPY, [np.asarray(x) if spaces.is_labelled(x) else x for x in plain])
-    ufunc = op.overloads(attrs).ufunc
+        require_natural(op.interface, overloads.select(tuple(map(_given, plain))), plain)
+    ufunc = overloads.ufunc
     found = ufunc(*plain) if outs is None else ufunc(*plain, out=outs)
     return (found,) if op.interface.returns_tuple and ufunc.nout == 1 else found
 
@@ -154,16 +156,20 @@ def infer(op: Op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     interface = op.interface
     operands, attrs = interface.parameters.bind(args, kwargs)
     scalars = [type(x) in (int, float) for x in operands]
-    arrays = [x if hasattr(x, "dtype") and hasattr(x, "shape") else np.asarray(x) for x in operands]
     try:
-        given = [
-            type(x) if type(x) in (int, float) else dtypes.name_of(a.dtype)
-            for x, a in zip(operands, arrays, strict=True)
-        ]
+        given = tuple(map(_given, operands))
     except TypeError as error:
         raise TypeError(f"{interface.name}: {error}") from None
-    shape = broadcast_shape(interface, [tuple(array.shape) for array in arrays], scalars)
-    return _pack(interface, [Spec(shape, dtype) for dtype in op.overloads(attrs).select(tuple(given)).outputs])
+    shape = broadcast_shape(interface, [tuple(np.shape(x)) for x in operands], scalars)
+    return _pack(interface, [Spec(shape, dtype) for dtype in op.overloads(attrs).select(given).outputs])
+
+
+def _given(operand: Any) -> Given:
+    """What promotion sees of an operand. Its data is not read if it knows its dtype."""
+    if type(operand) in (int, float):
+        return type(operand)
+    dtype = operand.dtype if hasattr(operand, "dtype") else np.asarray(operand).dtype
+    return dtypes.name_of(getattr(dtype, "numpy_dtype", dtype))  # pandas wraps the dtypes of nullable columns
 
 
 def _conclude(op: Op, key: Any, call: Call, operands: Sequence[Any], result: Any) -> Any:
