@@ -9,7 +9,7 @@ import numpy as np
 from tvmop.runtime.cuda import dlpack
 from tvmop.runtime.cuda.space import CudaSpace
 from tvmop.runtime.layout import Shape
-from tvmop.runtime.spaces import Array, Space
+from tvmop.runtime.spaces import Array, Space, empty_in_order
 
 _NO_SYNCHRONISATION = -1
 
@@ -27,9 +27,7 @@ class _CupySpace(CudaSpace):
 
     def allocate(self, shape: Shape, dtype: np.dtype, order: Sequence[int] | None) -> Any:
         with cupy.cuda.Device(self.ordinal):
-            if order is None:
-                return cupy.empty(shape, dtype)
-            return cupy.empty([shape[axis] for axis in order], dtype).transpose(np.argsort(order).tolist())
+            return empty_in_order(cupy.empty, shape, dtype, order)
 
     def stream(self) -> int:
         with cupy.cuda.Device(self.ordinal):

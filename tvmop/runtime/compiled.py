@@ -3,6 +3,7 @@
 import ctypes
 from typing import NamedTuple
 
+from tvmop.cuda_abi import copy_symbol
 from tvmop.interface import Kernel
 from tvmop.promotion import Signature
 from tvmop.runtime.cpu.native import address_in
@@ -18,5 +19,5 @@ class Compiled(NamedTuple):
 
 
 def locate(kernel: Kernel, shared: ctypes.CDLL, target: str) -> Compiled:
-    copies = address_in(shared, "tvmop_copy_float32") if target == "cuda" else 0
+    copies = address_in(shared, copy_symbol("float32")) if target == "cuda" else 0
     return Compiled(*kernel, address_in(shared, kernel.symbol), copies)

@@ -1,6 +1,6 @@
 """Where a call's arrays live. A space adopts the caller's arrays, allocates results, and runs kernels on both."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from importlib import import_module
 from typing import Any
@@ -46,9 +46,7 @@ class Space:
         return array if array.ndim else array[()]
 
     def empty(self, shape: Shape, dtype: np.dtype, order: Sequence[int] | None) -> Array:
-        if order is None:
-            return np.empty(shape, dtype)
-        return np.empty([shape[axis] for axis in order], dtype).transpose(np.argsort(order))
+        return empty_in_order(np.empty, shape, dtype, order)
 
     def copy(self, array: Array) -> Array:
         return array.copy("K")
@@ -69,6 +67,13 @@ NUMPY = Space()
 _FRAMEWORKS = ("torch", "cupy")
 _DLPACK_CPU = 1
 _PLAIN = (np.ndarray, np.memmap, int, float, bool, list, tuple, type(None))
+
+
+def empty_in_order(empty: Callable[..., Any], shape: Shape, dtype: np.dtype, order: Sequence[int] | None) -> Any:
+    """A new array from NumPy's `empty` or one like it, with its axes in `order` in memory."""
+    if order is None:
+        return empty(shape, dtype)
+    return empty([shape[axis] for axis in order], dtype).transpose(np.argsort(order).tolist())
 
 
 def is_on_a_device(operand: Any) -> bool:
