@@ -9,26 +9,28 @@ from typing import Any
 import numpy as np
 
 import benchmarks
-from benchmarks import latency, peers
+from benchmarks import latency, peers, tensor_rows
 from benchmarks.rows import Row, rows
 from benchmarks.timing import race
 
 
 def contenders(row: Row, arrays: Any) -> tuple[Callable[[], Any], dict[str, Any]]:
     name = row.op.__name__
-    formula = row.formula or (lambda xp, *args: getattr(xp, name)(*args))
+    formula = row.formula or (lambda xp, *args: getattr(xp, name)(*args, *row.keywords.values()))
+    more = row.peers or (lambda *_: {})
     if not row.wrt:
-        return partial(row.op, *arrays), peers.forward(formula, arrays, None if row.formula else name)
-    spec = row.op.infer(*arrays)
-    grad = np.random.default_rng(1).uniform(0.5, 1, spec.shape).astype(spec.dtype)
+        scalar = None if row.formula or row.op.interface.forms else name
+        return partial(row.op, *arrays, **row.keywords), peers.forward(formula, arrays, scalar) | more(arrays)
+    spec = row.op.infer(*arrays, **row.keywords)
+    grad = np.asarray(np.random.default_rng(1).uniform(0.5, 1, spec.shape), spec.dtype)
 
     def ours() -> Any:
         if not row.with_value:
-            return tuple(g for g in row.op.vjp(grad, *arrays, wrt=row.wrt) if g is not None)
-        value, gradients = row.op.value_and_vjp(grad, *arrays, wrt=row.wrt)
+            return tuple(g for g in row.op.vjp(grad, *arrays, wrt=row.wrt, **row.keywords) if g is not None)
+        value, gradients = row.op.value_and_vjp(grad, *arrays, wrt=row.wrt, **row.keywords)
         return value, *(gradients[i] for i in row.wrt)
 
-    return ours, peers.backward(formula, arrays, grad, row.wrt, row.with_value)
+    return ours, peers.backward(formula, arrays, grad, row.wrt, row.with_value) | more(arrays, grad)
 
 
 def agree(ours: Any, theirs: Any) -> bool:
@@ -62,7 +64,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     wanted = re.compile("|".join(options.rows)).fullmatch
     print("| Row | dtype | tvmop, ns per element | Fastest peer | Ratio |\n|---|---|---|---|---|")
-    for row in rows():
+    for row in (*rows(), *tensor_rows.rows()):
         for dtype in row.dtypes if wanted(row.label) else ():
             print(f"| {row.label} | {dtype} | {measure(row, dtype, options.without)} |", flush=True)
     if wanted("latency"):

@@ -38,6 +38,7 @@ NUMPY = Namespace(
 )  # fmt: skip
 TORCH = Namespace(
     torch, torch.special, torch.nn.functional, power=torch.pow, equal=torch.eq, rint=torch.round,
+    max=torch.amax, min=torch.amin, var=partial(torch.var, correction=0),
 )  # fmt: skip
 JAX = Namespace(jax.numpy, jax.scipy.special, jax.nn, rsqrt=jax.lax.rsqrt, gelu=partial(jax.nn.gelu, approximate=False))
 _NUMBA = Namespace(np, math)
@@ -89,7 +90,7 @@ def backward(
     """The same, for (the value, if asked for, and) the gradients of the arguments in `wrt`."""
 
     def autograd(wrap: Callable[..., Any]) -> Callable[[], Any]:
-        tensors = [t.requires_grad_(i in wrt) for i, t in enumerate(_tensors(arrays))]
+        tensors = [t.requires_grad_() if i in wrt else t for i, t in enumerate(_tensors(arrays))]
         formula(TORCH, *tensors)
         function, upstream = wrap(lambda *args: formula(TORCH, *args)), torch.from_numpy(grad)
         saved = function(*tensors)

@@ -1,6 +1,6 @@
 """What is timed. Every built-in op has a row; the rest are layouts, hard inputs and gradients."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,8 @@ class Row(NamedTuple):
     wrt: Sequence[int] = ()
     with_value: bool = True
     dtypes: Sequence[str] = ("float32", "float64")
+    keywords: Mapping[str, Any] = {}
+    peers: Callable[..., dict[str, Any]] | None = None  # more set-ups, from the arrays and, if any, the gradient
 
 
 def uniform(low: float, high: float, *shapes: Any) -> Callable[[str], list[np.ndarray]]:
@@ -73,7 +75,7 @@ def _transposed(dtype: str) -> list[np.ndarray]:
 
 
 def rows() -> Iterator[Row]:
-    yield from (_op_row(name) for name in ops)
+    yield from (_op_row(name) for name in ops if not getattr(ops, name).interface.forms)
     row, column = SQUARE[1], (SQUARE[0], 1)
     yield Row("negbin, forward + backward", negbin, negbin_arrays, negbin_formula, wrt=[1, 2])
     yield Row("power, forward + backward", ops.power, uniform(0.1, 4, SQUARE, row), wrt=[0, 1])

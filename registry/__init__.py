@@ -1,9 +1,22 @@
 """What the built-in library holds: one declaration per op."""
 
-from tvmop.registry import arithmetic, circular, exponential, gamma, hyperbolic, logic, logistic, normal, rounding
+from tvmop.registry import (
+    arithmetic,
+    circular,
+    exponential,
+    gamma,
+    hyperbolic,
+    logic,
+    logistic,
+    matrices,
+    normal,
+    reductions,
+    rounding,
+    softmax,
+)
 from tvmop.registry.declare import DEFINITIONS
 
 __all__ = [
     "DEFINITIONS", "arithmetic", "circular", "exponential", "gamma", "hyperbolic", "logic", "logistic", "normal",
-    "rounding",
+    "matrices", "reductions", "rounding", "softmax",
 ]  # fmt: skip

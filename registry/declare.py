@@ -1,12 +1,25 @@
 """The decorators that declare built-in ops."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
+from tvmop import shapes
 from tvmop.definition import Definition, define
 from tvmop.dtypes import ALL, FLOATS, INTEGERS
 
-__all__ = ["ALL", "DEFINITIONS", "FLOATS", "INTEGERS", "NUMBERS", "SPECIAL", "helper", "op"]
+__all__ = [
+    "ALL",
+    "DEFINITIONS",
+    "FLOATS",
+    "INTEGERS",
+    "NUMBERS",
+    "SPECIAL",
+    "helper",
+    "op",
+    "tensor_helper",
+    "tensor_op",
+]
 
 NUMBERS = (*INTEGERS, *FLOATS)
 # Integers take the first dtype that holds them: the narrowest in NumPy, but float64 in scipy.special.
@@ -34,10 +47,32 @@ def helper(gradient: Callable[..., Any] | None = None, dtype: Any = FLOATS, **op
 
 def op(dtype: Any, gradient: Callable[..., Any] | None = None, **options: Any) -> Decorator:
     """A `helper` that the library exports. That enrols it in the tests, the benchmark and the table of ops."""
+    return lambda formula: _exported(helper(gradient, dtype, **options)(formula))
+
+
+def tensor_helper(signature: Any, dtype: Any = FLOATS, arrangement: str = "core", **options: Any) -> Decorator:
+    """An op over whole tensors that only other ops call. Its parameters that have defaults are read at each call.
+
+    `signature` may map the names of several forms to theirs; tvmop.runtime.tensor.arrangements picks among them.
+    `keywords` gives the parameters that are not built with their defaults: `int` for an integer of any value.
+    """
 
     def declare(formula: Callable[..., Any]) -> Definition:
-        definition = helper(gradient, dtype, **options)(formula)
-        DEFINITIONS.update(dict.fromkeys(definition.names, definition))
-        return definition
+        count = len(shapes.parse(signature if isinstance(signature, str) else next(iter(signature.values())))[0])
+        settings = {
+            "keywords": {},
+            "order": 2,
+            "options": list(inspect.signature(formula).parameters)[count:],
+        } | options
+        return define(formula, dtype=dtype, signature=signature, arrangement=arrangement, **settings)
 
     return declare
+
+
+def tensor_op(*args: Any, **options: Any) -> Decorator:
+    return lambda formula: _exported(tensor_helper(*args, **options)(formula))
+
+
+def _exported(definition: Definition) -> Definition:
+    DEFINITIONS.update(dict.fromkeys(definition.names, definition))
+    return definition

@@ -12,7 +12,7 @@ from tests.references import REFERENCES
 from tvmop import dtypes, ops
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-NAMES = list(ops)
+NAMES = [name for name in ops if not getattr(ops, name).interface.forms]
 DIFFERENTIABLE = [name for name in NAMES if getattr(ops, name).interface.differentiable]
 SHAPES = [(), (67,), (5, 35), (2, 3, 5), (2, 1, 3, 4), (2, 3, 1, 2, 3)]
 EDGES = [0.0, -0.0, 1.0, -1.0, 0.5, 2.0, -2.0, 3.0, -2.5, 1e-4, 6e4, np.inf, -np.inf, np.nan]

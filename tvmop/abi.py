@@ -24,9 +24,11 @@ class Plan(IntEnum):
     """A plan's header. Then come the count of each level (innermost first), the slots and the steps.
 
     The levels are loops over tiles. Flattened, they are OUTER x INNER tiles, cut into GROUPS x CHUNKS tasks.
+    If HEAP_STRIDE is not 0, the last of ARGUMENTS has that much scratch memory for each of at most THREADS threads.
     """
 
-    OUTER, INNER, GROUPS, CHUNKS, TILE_ROWS, TILE_COLUMNS, LEVELS, SLOTS, STEPS, SIZE = range(10)
+    OUTER, INNER, GROUPS, CHUNKS, TILE_ROWS, TILE_COLUMNS, LEVELS, SLOTS, STEPS = range(9)
+    THREADS, ARGUMENTS, HEAP_STRIDE, SIZE = range(9, 13)
 
 
 class Slot(IntEnum):
@@ -48,9 +50,10 @@ class Step(IntEnum):
 
     On a tile of r x c it gets (r if ALL_ROWS else 1) rows and c * PER_COLUMN + r * PER_ROW + FIXED columns.
     It is skipped while the slot GUARD, unless that is negative, stays where it was.
+    A kernel of tvmop.tensor_abi has 1 word for each slot, not 3.
     """
 
-    FUNCTION, OPTION, GUARD, ALL_ROWS, PER_COLUMN, PER_ROW, FIXED, COUNT, SLOTS = range(9)
+    FUNCTION, OPTION, GUARD, ALL_ROWS, PER_COLUMN, PER_ROW, FIXED, WORDS, COUNT, SLOTS = range(10)
 
 
 class Loop(IntEnum):

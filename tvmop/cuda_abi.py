@@ -17,10 +17,11 @@ RANK = 4
 MAX_ITEMS = 2**31 - 1
 IMMEDIATE = -1  # as an operand's dtype: its `column_stride` holds the bits of its one value
 DTYPE_CODES = {dtype: code for code, dtype in enumerate(dtypes.ALL)}
+COPIED_AS = ("float32", "float64", "int64")
 
 
 def copy_symbol(dtype: str) -> str:
-    """The identity kernel, which adds up partial sums."""
+    """The identity kernel, which adds up partial sums, and converts and rearranges operands."""
     return f"tvmop_copy_{dtype}"
 
 

@@ -11,13 +11,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tvmop import dtypes, gradcheck
+from tvmop import dtypes, gradcheck, shapes
 from tvmop.compiler.jit import JitOp
 from tvmop.errors import DefinitionError
 from tvmop.interface import GRADIENT_SUFFIX, Parameters, freeze
 from tvmop.language.tracing import Traced
 from tvmop.promotion import Signature
 from tvmop.runtime.op import Op
+from tvmop.tensors.formula import TensorTraced
 
 TARGETS = ("cpu", "cuda")
 _CALL_KEYWORDS = ("out", "wrt", "accumulate", "output")
@@ -71,6 +72,20 @@ class Definition(JitOp):
         self._unchecked = check
         return rule
 
+    def schedule(self, target: str) -> Callable[[Callable[[Any], Any]], Callable[[Any], Any]]:
+        """Replace the default schedule of the forward on a target. The function gets a `tvm.s_tir.Schedule`."""
+        if target not in TARGETS or not isinstance(self.formula, TensorTraced):
+            raise DefinitionError(
+                f"{self.__name__}: a schedule needs an op with a signature, and a target in {TARGETS}"
+            )
+
+        def register(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+            self.formula.schedules[target] = function  # type: ignore[attr-defined]
+            JitOp.__init__(self, self.formula)
+            return function
+
+        return register
+
     def check_backward(self) -> None:
         """Raise GradientError if a hand-written gradient, this op's or that of one it calls, is wrong."""
         for definition in (self, *self.formula.uses()):
@@ -110,6 +125,7 @@ def defop(
     """Define an op from a formula over scalars. It broadcasts as NumPy does, and its gradients are derived.
 
     name: the op's name, if not the function's.
+    signature: core shapes, such as "(m,d),(n,d)->(m,n)". The arguments are then tensors, and leading axes broadcast.
     dtype: the dtypes to compile for. An entry is one dtype for all arguments, or a tuple with one per argument.
     ndim: the ranks that `lookup` finds it under. Calls may have any rank.
     auto_broadcast: if false, the arguments' shapes must be equal.
@@ -119,11 +135,9 @@ def defop(
     order: the highest order of derivative that a build compiles.
     examples: tuples of valid arguments, at which a hand-written gradient is checked.
     """
-    if signature is not None:
-        raise DefinitionError("defop: ops over whole tensors (signature=) are not supported yet")
     options = {"dtype": dtype, "ndim": ndim, "auto_broadcast": auto_broadcast, "target": target, "attrs": attrs}
     decorate: Callable[..., Definition] = functools.partial(
-        define, **options, nondiff=nondiff, order=order, examples=examples
+        define, **options, signature=signature, nondiff=nondiff, order=order, examples=examples
     )
     return decorate(name) if callable(name) else functools.partial(decorate, name=name)
 
@@ -140,12 +154,13 @@ def define(
     nondiff: str | Sequence[str] = (),
     examples: Sequence[Any] | None = None,
     aliases: Sequence[str] = (),
+    signature: str | Mapping[str, str] | None = None,
     **interface: Any,
 ) -> Definition:
     """`defop`, with the further fields of tvmop.interface.Interface that built-in ops use."""
     name = getattr(python, "__name__", "") if name is None else name
     _check_name(name)
-    parameters = _parameters(name, python, attrs or {})
+    parameters = _parameters(name, python, attrs or {}, interface.pop("options", ()))
     nondiff = [nondiff] if isinstance(nondiff, str) else list(nondiff)
     targets = TARGETS if target is None else tuple(target.split(",") if isinstance(target, str) else target)
     ranks = tuple(ndim) if isinstance(ndim, Iterable) else (ndim,)
@@ -158,7 +173,12 @@ def define(
         if not valid:
             raise DefinitionError(f"{name}: {problem}")
     signatures = _signatures(name, dtype, len(parameters.arguments))
-    formula = Traced(python, parameters, signatures, nondiff, None, ndim=ranks, aliases=tuple(aliases), **interface)
+    if signature is not None:
+        forms = dict(signature) if isinstance(signature, Mapping) else {"": signature}
+        _check_core_shapes(name, forms.values(), len(parameters.arguments), "keywords" in interface)
+        interface["forms"] = tuple(forms.items())
+    kind = Traced if signature is None else TensorTraced
+    formula = kind(python, parameters, signatures, nondiff, None, ndim=ranks, aliases=tuple(aliases), **interface)
     return Definition(formula, targets, order, _examples(parameters, examples), aliases)
 
 
@@ -169,17 +189,32 @@ def _check_name(name: Any) -> None:
         raise DefinitionError(f"{name}: a library needs `lookup`, and names ending in {GRADIENT_SUFFIX}, for itself")
 
 
-def _parameters(name: str, python: Callable[..., Any], attrs: Mapping[str, Iterable[Any]]) -> Parameters:
+def _check_core_shapes(name: str, signatures: Iterable[str], count: int, is_builtin: bool) -> None:
+    for signature in signatures:
+        try:
+            cores, results = shapes.parse(signature)
+        except (ValueError, TypeError) as error:
+            raise DefinitionError(f"{name}: signature: {error}") from None
+        if len(cores) != count or None in (results if is_builtin else cores + results):
+            raise DefinitionError(
+                f"{name}: the signature {signature!r} must have a shape for each of {count} arguments"
+            )
+
+
+def _parameters(
+    name: str, python: Callable[..., Any], attrs: Mapping[str, Iterable[Any]], options: Sequence[str]
+) -> Parameters:
+    """`options` are attributes that a built-in op reads when it is called."""
     declared = inspect.signature(python).parameters
     values = {attr: [_plain(name, attr, value) for value in choices] for attr, choices in attrs.items()}
     defaults = {key: _plain(name, key, p.default) for key, p in declared.items() if p.default is not p.empty}
-    arguments = [key for key in declared if key not in attrs]
+    arguments = [key for key in declared if key not in attrs and key not in options]
     for key, parameter in declared.items():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             raise DefinitionError(f"{name}: {parameter} is not allowed; name each argument")
         if key in _CALL_KEYWORDS:
             raise DefinitionError(f"{name}: calls use the keyword {key!r} themselves; rename that argument")
-        if key in defaults and key not in attrs and not isinstance(defaults[key], int | float):
+        if key in defaults and key in arguments and not options and not isinstance(defaults[key], int | float):
             raise DefinitionError(f"{name}: {key} is not a number; list its values in attrs={{{key!r}: [...]}}")
     for attr, choices in values.items():
         if attr not in declared or not choices:
@@ -188,7 +223,7 @@ def _parameters(name: str, python: Callable[..., Any], attrs: Mapping[str, Itera
             choices.append(defaults[attr])
     if not arguments:
         raise DefinitionError(f"{name}: an op needs at least one array argument")
-    return Parameters(name, arguments, defaults, {key: values[key] for key in declared if key in values})
+    return Parameters(name, arguments, defaults, {key: values.get(key, []) for key in declared if key not in arguments})
 
 
 def _plain(name: str, key: str, value: Any) -> Any:

@@ -5,13 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from tvmop import dtypes
+from tvmop import dtypes, shapes
 from tvmop.errors import GradientError
+from tvmop.interface import Interface
 from tvmop.runtime.op import Op
 
 _STEPS = 2.0 ** -np.arange(2, 26, 2)
 _TOLERANCE = {"float64": 1e-5, "float32": 1e-2}
 _MAX_POINTS = 4096
+_MAX_ELEMENTS = 24  # of a tensor, each of which takes calls of its own
+_SIZE = 5
 
 
 def check_grad(op: Op, *args: Any, rtol: float | None = None, **kwargs: Any) -> None:
@@ -21,7 +24,11 @@ def check_grad(op: Op, *args: Any, rtol: float | None = None, **kwargs: Any) -> 
     and fails if that leaves none.
     """
     operands, attrs = op.interface.parameters.bind(args, kwargs)
-    _require_points(op, [_compare(op, operands, attrs, rtol)], "the arguments given")
+    _require_points(
+        op,
+        [_compare(op, operands, dict(zip(op.interface.parameters.attrs, attrs, strict=True)), rtol)],
+        "the arguments given",
+    )
 
 
 def check_rule(op: Op, examples: Sequence[Sequence[Any]]) -> None:
@@ -29,8 +36,8 @@ def check_rule(op: Op, examples: Sequence[Sequence[Any]]) -> None:
     for variant in op.interface.variants:
         if op.interface.gradient_variant(variant) is not None:
             cases = [list(map(np.asarray, example, variant.inputs)) for example in examples]
-            cases = cases or [list(_points(variant.inputs))]
-            checked = [_compare(op, case, variant.attrs, None) for case in cases]
+            keywords = dict(zip(op.interface.parameters.attrs, variant.attrs, strict=True))
+            checked = [_compare(op, case, keywords, None) for case in cases or _seeded(op.interface, variant.inputs)]
             _require_points(op, checked, "its examples" if examples else "seeded points; give defop examples=[...]")
 
 
@@ -46,6 +53,23 @@ def _require_points(op: Op, counts: list[dict[int, int]], tried: str) -> None:
             )
 
 
+def _seeded(interface: Interface, signature: Sequence[str]) -> list[list[np.ndarray]]:
+    if not interface.forms:
+        return [list(_points(signature))]
+    # One bad element can spoil a whole tensor, so each case keeps to one range. Integers are taken for indices.
+    random, cases = np.random.default_rng(0), []
+    cores: Any = shapes.parse(interface.forms[0][1])[0]
+    for low, high in (0.05, 0.95), (1.05, 4), (-2, 2):
+        draws = (random.uniform(low, high, [_SIZE if isinstance(n, str) else n for n in core]) for core in cores)
+        cases.append(
+            [
+                x if d in dtypes.FLOATS else random.integers(0, _SIZE, x.shape).astype(d)
+                for x, d in zip(draws, signature, strict=True)
+            ]
+        )
+    return cases
+
+
 def _points(signature: Sequence[str]) -> Iterator[np.ndarray]:
     """Every mix of (0, 1), larger and negative values, so that most domains get some."""
     random = np.random.default_rng(0)
@@ -56,21 +80,20 @@ def _points(signature: Sequence[str]) -> Iterator[np.ndarray]:
         yield values if dtype in dtypes.FLOATS else values > 0.5 if dtype == "bool" else abs(values).astype(dtype)
 
 
-def _compare(op: Op, operands: Sequence[Any], attrs: tuple[Any, ...], rtol: float | None) -> dict[int, int]:
+def _compare(op: Op, operands: Sequence[Any], keywords: dict[str, Any], rtol: float | None) -> dict[int, int]:
     """For each argument with a gradient, the number of points at which it was confirmed."""
-    interface, keywords = op.interface, dict(zip(op.interface.parameters.attrs, attrs, strict=True))
+    interface, names = op.interface, op.interface.parameters.arguments
     op.infer(*operands, **keywords)
     dtype = "float64" if any("float64" in variant.inputs for variant in interface.variants) else "float32"
-    arrays = np.broadcast_arrays(*map(np.asarray, operands))
-    chosen = np.random.default_rng(0).choice(arrays[0].size, min(arrays[0].size, _MAX_POINTS), replace=False)
-    points = [array.flat[np.sort(chosen)] for array in arrays]
-    points = [p.astype(dtype) if dtypes.name_of(p.dtype) in dtypes.FLOATS else p for p in points]
+    points: list[Any] = [x if x is None else np.asarray(x) for x in operands]
+    if not interface.forms:
+        points = np.broadcast_arrays(*points)  # type: ignore[assignment]
+        points = [array.flat[_chosen(array.size, _MAX_POINTS)] for array in points]
+    floats = [p is not None and dtypes.name_of(p.dtype) in dtypes.FLOATS for p in points]
+    points = [p.astype(dtype) if is_float else p for p, is_float in zip(points, floats, strict=True)]
     if dtype == "float32":  # integers beside floats would promote to float64
         signature = next(variant.inputs for variant in interface.variants if dtype in variant.inputs)
-        floats = [p.dtype.kind == "f" for p in points]
         points = [p.astype(name) for p, name in zip(points, signature, strict=True)]
-    else:
-        floats = [True] * len(points)
 
     def results(at: Sequence[np.ndarray]) -> list[np.ndarray]:
         found = op(*at, **keywords)
@@ -87,25 +110,58 @@ def _compare(op: Op, operands: Sequence[Any], attrs: tuple[Any, ...], rtol: floa
         if gradient is None or not floats[i]:
             continue
 
-        def objective(x: np.ndarray, i: int = i) -> np.ndarray:
-            found = results([*points[:i], x, *points[i + 1 :]])
-            return np.sum([weight * y for weight, y in zip(weights, found, strict=True)], axis=0)
+        def terms(x: np.ndarray, i: int = i) -> list[np.ndarray]:
+            return [weight * y for weight, y in zip(weights, results([*points[:i], x, *points[i + 1 :]]), strict=True)]
 
-        agrees, expected = _differences(objective, points[i], gradient, rtol or _TOLERANCE[dtype])
-        wrong = np.flatnonzero(~agrees & ~np.isnan(expected))
-        if wrong.size:
-            j, names = wrong[0], interface.parameters.arguments
-            place = ", ".join(
-                f"{name}={value}"
-                for name, value in [*zip(names, [p[j] for p in points], strict=True), *keywords.items()]
-            )
-            upstream = ", ".join(f"{weight[j]:.6g}" for weight in weights)
+        chosen = _chosen(points[i].size, _MAX_ELEMENTS if interface.forms else _MAX_POINTS)
+        objective = _one_by_one(terms, points[i], chosen) if interface.forms else lambda x: np.sum(terms(x), axis=0)
+        given = np.asarray(gradient).flat[chosen]
+        agrees, expected = _differences(objective, points[i].flat[chosen], given, rtol or _TOLERANCE[dtype])
+        for j in np.flatnonzero(~agrees & ~np.isnan(expected))[:1]:
+            if interface.forms:
+                place = f"index {tuple(map(int, np.unravel_index(chosen[j], points[i].shape)))}"
+            else:
+                listed = [*zip(names, [p[j] for p in points], strict=True), *keywords.items()]
+                upstream = ", ".join(f"{weight[j]:.6g}" for weight in weights)
+                place = ", ".join(f"{name}={value}" for name, value in listed) + f" with grad={upstream}"
             raise GradientError(
-                f"{interface.name}: wrong gradient in {names[i]} at {place} with grad={upstream}: "
-                f"the backward gives {gradient[j]:.9g}, but finite differences give {expected[j]:.9g}"
+                f"{interface.name}: wrong gradient in {names[i]} at {place}: "
+                f"the backward gives {given[j]:.9g}, but finite differences give {expected[j]:.9g}"
             )
         confirmed[i] = int(agrees.sum())
     return confirmed
+
+
+def _chosen(size: int, most: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).choice(size, min(size, most), replace=False))
+
+
+def _one_by_one(
+    terms: Callable[[np.ndarray], list[np.ndarray]], x: np.ndarray, chosen: np.ndarray
+) -> Callable[[np.ndarray], np.ndarray]:
+    """The objective with each chosen element moved alone. It leaves out the terms that the element has no part in."""
+
+    def moved(position: int, value: Any) -> np.ndarray:
+        other = x.copy()
+        other.flat[position] = value
+        return np.concatenate([np.ravel(term) for term in terms(other)])
+
+    centre = np.concatenate([np.ravel(term) for term in terms(x)])
+    reach = (_STEPS[0] * max(1, abs(x.flat[p])) for p in chosen)
+    parts = [
+        np.isfinite(centre) & ((moved(p, x.flat[p] + r) != centre) | (moved(p, x.flat[p] - r) != centre))
+        for p, r in zip(chosen, reach, strict=True)
+    ]
+    unusable = 0 if np.isfinite(centre).any() else np.nan
+
+    def objective(values: np.ndarray) -> np.ndarray:
+        changes = (
+            (moved(p, value)[part] - centre[part], centre[part])
+            for p, value, part in zip(chosen, values, parts, strict=True)
+        )
+        return np.array([change.sum() + abs(size).sum() + unusable for change, size in changes])
+
+    return objective
 
 
 @np.errstate(all="ignore")
@@ -127,4 +183,6 @@ def _differences(
         agrees |= usable & (abs(gradient - fine) <= allowed)
         better = usable & (error < least)
         best[better], least[better] = fine[better], error[better]
+        if agrees.all():
+            break
     return agrees, best

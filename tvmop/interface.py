@@ -29,14 +29,17 @@ class Kernel(NamedTuple):
 
 
 class Parameters:
-    """The arguments and static attributes of an op, bound as Python binds them."""
+    """The arguments and attributes of an op, bound as Python binds them.
+
+    An attribute with no declared values, such as `axis`, takes any, and is read when the op is called.
+    """
 
     def __init__(
         self, name: str, arguments: Sequence[str], defaults: dict[str, Any], attrs: dict[str, Sequence[Any]]
     ) -> None:
         self.name, self.arguments, self.defaults = name, tuple(arguments), defaults
         self.attrs = {attr: tuple(map(freeze, values)) for attr, values in attrs.items()}
-        self.default_attrs = tuple(freeze(defaults.get(attr, values[0])) for attr, values in self.attrs.items())
+        self.default_attrs = tuple(freeze(defaults[a] if a in defaults else v[0]) for a, v in self.attrs.items())
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -58,7 +61,7 @@ class Parameters:
         bound.apply_defaults()
         attrs = tuple(map(freeze, bound.args[count:]))
         for (attr, values), value in zip(self.attrs.items(), attrs, strict=True):
-            if value not in values:
+            if values and value not in values:
                 raise ValueError(f"{self.name}: {attr}={value!r} is not among the declared values {list(values)}")
         return bound.args[:count], attrs
 
@@ -74,6 +77,9 @@ class Interface(NamedTuple):
     aliases: tuple[str, ...] = ()
     refuses_bool: bool = False  # as NumPy's subtract does, rather than promoting to int8
     natural: tuple[int, ...] = ()  # arguments that may not be negative integers
+    forms: tuple[tuple[str, str], ...] = ()  # for an op over whole tensors: (name, signature) pairs
+    arrangement: str | None = None  # how a built-in one picks a form and lays its arguments out for it
+    positional: int = 0  # if not all, how many arguments have an entry in what `vjp` returns
 
     @property
     def name(self) -> str:

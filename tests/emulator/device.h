@@ -23,6 +23,7 @@ template <class To, class From> To same_bits(From value) {
 #define __float_as_uint(x) same_bits<uint32_t, float>(x)
 #define __longlong_as_double(x) same_bits<double, uint64_t>(x)
 #define __double_as_longlong(x) same_bits<int64_t, double>(x)
+#define atomicAdd(place, value) (*(place) += (value))
 #define __fmul_rn(a, b) ((a) * (b))
 #define __dmul_rn(a, b) ((a) * (b))
 

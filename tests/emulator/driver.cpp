@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cstring>
 #include <string>
 #include <vector>
 
@@ -11,7 +12,7 @@ static thread_local std::vector<CUcontext> contexts;
 
 extern "C" {
 int reverse_threads;
-long launches, last_stream, last_device;
+long launches, waits, last_stream, last_device;
 
 CUresult cuInit(unsigned flags) { return flags ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS; }
 CUresult cuGetErrorString(CUresult, const char** text) { return *text = "emulated", CUDA_SUCCESS; }
@@ -21,6 +22,14 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
 }
 CUresult cuCtxPushCurrent(CUcontext context) { return contexts.push_back(context), CUDA_SUCCESS; }
 CUresult cuCtxPopCurrent(CUcontext* context) { return *context = contexts.back(), contexts.pop_back(), CUDA_SUCCESS; }
+
+CUresult cuStreamSynchronize(CUstream) { return ++waits, CUDA_SUCCESS; }
+CUresult cuMemcpyHtoDAsync(CUdeviceptr target, const void* source, size_t size, CUstream) {
+  return memcpy((void*)target, source, size), CUDA_SUCCESS;
+}
+CUresult cuMemcpyDtoHAsync(void* target, CUdeviceptr source, size_t size, CUstream) {
+  return memcpy(target, (void*)source, size), CUDA_SUCCESS;
+}
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   if (contexts.empty()) return CUDA_ERROR_INVALID_CONTEXT;

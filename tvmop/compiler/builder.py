@@ -5,22 +5,24 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
 import tvmop
 from tvmop import machine
-from tvmop.compiler import store, toolchain
+from tvmop.compiler import programs, store, toolchain
 from tvmop.compiler.cuda import nvcc
 from tvmop.compiler.sources import Source, collect
-from tvmop.compiler.units import Unit, unit_for
+from tvmop.compiler.units import unit_for
 from tvmop.definition import TARGETS
 from tvmop.errors import BuildError, LibraryError
 from tvmop.interface import Variant
 from tvmop.language.formula import Formula
 from tvmop.runtime import manifest
+from tvmop.tensors.formula import TensorFormula
 
 
 def build(
@@ -45,17 +47,19 @@ def build(
     folder = Path(output)
     _previous_files(folder)  # refuse a foreign folder before the work, not after
     records: dict[str, manifest.Record] = {}
-    units: dict[str, list[list[Unit]]] = {name: [] for name in TARGETS}  # a list for each definition
+    units: dict[str, list[list[Any]]] = {name: [] for name in TARGETS}  # a list for each definition
+    taken: set[tuple[str, str]] = set()
     for definition in collect(source):
         definition.check_backward()
         own_targets = tuple(name for name in targets if name in definition.targets)
-        own_units: dict[str, Unit] = {}
-        for formula, found in _formulas(definition.formula, definition.order):
-            kernels = {key: unit.kernel for key, unit in found.items()}
-            records[formula.interface.name] = manifest.encode_op(formula.interface, kernels, own_targets)
-            own_units |= {unit.symbol: unit for unit in found.values()}
+        own_units: dict[str, dict[str, Any]] = {name: {} for name in own_targets}
+        for formula, keys in _formulas(definition.formula, definition.order):
+            records[formula.interface.name], found = _record(formula, keys, own_targets)
+            for name, unit in found:
+                own_units[name] |= {} if (name, unit.symbol) in taken else {unit.symbol: unit}
+                taken.add((name, unit.symbol))
         for name in own_targets:
-            units[name].append(list(own_units.values()))
+            units[name].append(list(own_units[name].values()))
     objects = {"cuda": nvcc.objects(units["cuda"], archs, progress)} if units["cuda"] else {}
     for name in isas if units["cpu"] else ():
         objects[name] = toolchain.cpu_objects(chain(*units["cpu"]), name, progress)
@@ -76,14 +80,27 @@ def instruction_sets(isa: str | Sequence[str] | None) -> tuple[str, ...]:
     return choose("isa", family if isa == "all" else isa or machine.runnable()[0], family)
 
 
-def _formulas(formula: Formula, order: int) -> Iterator[tuple[Formula, dict[tuple[Variant, str], Unit]]]:
-    """The op and its gradient ops, each with its kernels."""
+def _formulas(formula: Formula, order: int) -> Iterator[tuple[Formula, list[tuple[Variant, str]]]]:
+    """The op and its gradient ops, each with the variants and roles to compile."""
     interface = formula.interface
     moving = [variant for variant in interface.variants if order and interface.gradient_variant(variant)]
-    keys = [*((variant, "call") for variant in interface.variants), *((variant, "tangent") for variant in moving)]
-    yield formula, {key: unit_for(formula, *key) for key in keys}
+    yield formula, [*((variant, "call") for variant in interface.variants), *((v, "tangent") for v in moving)]
     if moving:
         yield from _formulas(formula.gradient, order - 1)
+
+
+def _record(
+    formula: Formula, keys: list[tuple[Variant, str]], targets: tuple[str, ...]
+) -> tuple[manifest.Record, list[tuple[str, Any]]]:
+    """An op's entry in the manifest, and its units with their targets."""
+    if not isinstance(formula, TensorFormula):
+        found = {key: unit_for(formula, *key) for key in keys}
+        record = manifest.encode_op(formula.interface, {key: unit.kernel for key, unit in found.items()}, targets)
+        return record, list(product(targets, found.values()))
+    lowered = {(key, target): programs.lower(formula, *key, target) for key in keys for target in targets}
+    texts = {key: manifest.encode_programs({t: lowered[key, t][0] for t in targets}) for key in keys}
+    units = [(target, unit) for (_, target), (_, own) in lowered.items() for unit in own]
+    return manifest.encode_op(formula.interface, texts, targets), units
 
 
 def _previous_files(folder: Path) -> set[str]:

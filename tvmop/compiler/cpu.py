@@ -1,4 +1,4 @@
-"""Lowers an elementwise function for the CPU: tensor expression, schedule, loop nest, machine code."""
+"""Lowers a unit for the CPU: tensor expression, schedule, loop nest, machine code."""
 
 from functools import cache
 from typing import Any
@@ -9,20 +9,25 @@ from tvm import s_tir, te, tirx
 
 from tvmop import dtypes
 from tvmop.compiler import llvm
+from tvmop.compiler.llvm_nest import nest_body
 from tvmop.compiler.specialise import specialise
-from tvmop.language.graph import Function
+from tvmop.compiler.units import NestUnit, Unit
 from tvmop.machine import INSTRUCTION_SETS
 from tvmop.native import codegen, words
-from tvmop.schedules import elementwise
+from tvmop.schedules import elementwise, families
 
 
-def compile_kernel(symbol: str, function: Function, isa: str) -> Any:
-    """A TVM module that exports `symbol` with the kernel signature of tvmop.abi."""
+def compile_kernel(unit: Unit | NestUnit, isa: str) -> Any:
+    """A TVM module that exports the unit's symbol, with the signature of tvmop.abi or tvmop.tensor_abi."""
     machine = INSTRUCTION_SETS[isa]
-    function = specialise(function, machine.features)
+    if isinstance(unit, NestUnit):
+        frame, address = families.written(unit.job, unit.flavour, machine.vector_bytes), tirx.Var("words", "int64")
+        entry = tirx.PrimFunc([address], tirx.Evaluate(words.call("", llvm.BODY, address)))
+        return codegen.compile_functions({unit.symbol: entry}, nest_body(frame.blocks[0], machine.features), isa)
+    function = specialise(unit.function, machine.features)
     lanes = elementwise.cpu_lanes(function, machine.vector_bytes)
     nest = _loop_nest(function.inputs, function.output_types, lanes)
-    return codegen.compile_functions({symbol: nest}, llvm.vector_body(function, lanes), isa)
+    return codegen.compile_functions({unit.symbol: nest}, llvm.vector_body(function, lanes), isa)
 
 
 def tile_expression(inputs: tuple[str, ...], outputs: tuple[str, ...]) -> tirx.PrimFunc:
@@ -38,12 +43,16 @@ def tile_expression(inputs: tuple[str, ...], outputs: tuple[str, ...]) -> tirx.P
     return te.create_prim_func([*sources, *(results if len(outputs) > 1 else [results])])
 
 
-@cache
-def _loop_nest(inputs: tuple[str, ...], outputs: tuple[str, ...], lanes: int) -> tirx.PrimFunc:
+def scheduled(inputs: tuple[str, ...], outputs: tuple[str, ...], lanes: int) -> tvm.IRModule:
     schedule = s_tir.Schedule(tile_expression(inputs, outputs))
     elementwise.cpu(schedule, lanes)
+    return schedule.mod
+
+
+@cache
+def _loop_nest(inputs: tuple[str, ...], outputs: tuple[str, ...], lanes: int) -> tirx.PrimFunc:
     passes = [s_tir.transform.ConvertBlocksToOpaque(), s_tir.transform.LowerOpaqueBlock()]
-    function = tvm.transform.Sequential(passes)(schedule.mod)["main"]
+    function = tvm.transform.Sequential(passes)(scheduled(inputs, outputs, lanes))["main"]
     operands, wanted = tirx.Var("operands", "int64"), tirx.Var("wanted", "int64")
     # Read once, before the loops: LLVM cannot know that the stores leave them alone.
     fields = [tirx.Var(f"field{i}", "int64") for i in range(3 * len(function.params))]

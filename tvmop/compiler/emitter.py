@@ -86,20 +86,22 @@ class Emitter(ABC):
 
     def evaluate(self, roots: Sequence[Node], names: Names) -> list[str]:
         for node in graph.walk(roots, names, graph.eager_args):
-            if node.op == "constant":
-                names[node] = self.constant(node)
-            elif node.op == "input":
-                names[node] = self.load(node.attr, node.dtype)
-            elif node.op == "rare":
-                names[node] = self._rare(node, names)
-            elif node.op == "loop":
-                names[node] = self._loop(node, names)
-            elif node.op == "item":
-                names[node] = self.read(names[node.args[0]][node.attr], node.dtype)
-            else:
-                args = [names[arg] for arg in node.args]
-                names[node] = self.instruction(node.op, node.dtype, node.args[-1].dtype, args, node.attr)
+            names[node] = self.compute(node, names)
         return [names[root] for root in roots]
+
+    def compute(self, node: Node, names: Names) -> Any:
+        match node.op:
+            case "constant":
+                return self.constant(node)
+            case "input":
+                return self.load(node.attr, node.dtype)
+            case "rare":
+                return self._rare(node, names)
+            case "loop":
+                return self._loop(node, names)
+            case "item":
+                return self.read(names[node.args[0]][node.attr], node.dtype)
+        return self.instruction(node.op, node.dtype, node.args[-1].dtype, [names[arg] for arg in node.args], node.attr)
 
     @contextmanager
     def only_in_lanes(self, condition: str) -> Iterator[None]:

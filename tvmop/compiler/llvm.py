@@ -34,10 +34,10 @@ _BINARY = {
 
 def vector_body(function: Function, lanes: int) -> str:
     """A module that defines BODY(each operand's address, each input's stride, elements left in the row, wanted)."""
-    return _VectorEmitter(lanes, len(function.inputs)).module(function)
+    return VectorEmitter(lanes, len(function.inputs)).module(function)
 
 
-def _element(dtype: str) -> str:
+def element_type(dtype: str) -> str:
     return "i1" if dtype == "bool" else _FLOATS.get(dtype) or f"i{8 * dtypes.itemsize(dtype)}"
 
 
@@ -47,7 +47,7 @@ def _literal(node: Node) -> str:
     return str(int.from_bytes(node.attr, "little", signed=node.dtype != "bool"))
 
 
-class _VectorEmitter(Emitter):
+class VectorEmitter(Emitter):
     def __init__(self, lanes: int, inputs: int) -> None:
         super().__init__()
         self.lanes, self.inputs = lanes, inputs
@@ -60,16 +60,22 @@ class _VectorEmitter(Emitter):
         counts = self._splat("int32", self._let("trunc i64 %left to i32"))  # used only where it is small
         self.lines.append(f"%present = icmp slt {indices} {self._let(f'call {indices} @llvm.stepvector()')}, {counts}")
         self.body(function)
+        operands = "".join(f"i64 %operand{i}, " for i in range(self.inputs + len(function.outputs)))
+        operands += "".join(f"i64 %stride{i}, " for i in range(self.inputs))
+        return self._function(f"{operands}i64 %left, i64 %wanted")
+
+    def _function(self, parameters: str) -> str:
         if len(self.lines) > _MAY_SPILL:  # LLVM aligns spilled vectors only if something else aligns the stack
             self.variables.append("%anchor = alloca i8, align 64")
             self.lines.append("store volatile i8 0, ptr %anchor")
-        operands = "".join(f"i64 %operand{i}, " for i in range(self.inputs + len(function.outputs)))
-        operands += "".join(f"i64 %stride{i}, " for i in range(self.inputs))
-        header = f"define void @{BODY}({operands}i64 %left, i64 %wanted) {{"
+        header = f"define void @{BODY}({parameters}) {{"
         return "\n".join([*self.globals, header, *self.variables, *self.lines, "ret void", "}"])
 
     def _type(self, dtype: str) -> str:
-        return f"<{self.lanes} x {_element(dtype)}>"
+        return self._of(element_type(dtype))
+
+    def _of(self, element: str) -> str:
+        return f"<{self.lanes} x {element}>" if self.lanes > 1 else element
 
     def _let(self, expression: str) -> str:
         name = self.fresh("%v")
@@ -78,16 +84,18 @@ class _VectorEmitter(Emitter):
 
     def _splat(self, dtype: str, scalar: str) -> str:
         vector = self._type(dtype)
-        first = self._let(f"insertelement {vector} poison, {_element(dtype)} {scalar}, i32 0")
+        first = self._let(f"insertelement {vector} poison, {element_type(dtype)} {scalar}, i32 0")
         return self._let(f"shufflevector {vector} {first}, {vector} poison, {self._type('int32')} zeroinitializer")
 
     def _intrinsic(self, name: str, dtype: str, args: Sequence[str], *extra: str) -> str:
         listed = ", ".join([*(f"{self._type(dtype)} {arg}" for arg in args), *extra])
-        suffix = _element(dtype).replace("float", "f32").replace("double", "f64")
-        return self._let(f"call {self._type(dtype)} @llvm.{name}.v{self.lanes}{suffix}({listed})")
+        suffix = element_type(dtype).replace("float", "f32").replace("double", "f64")
+        return self._let(
+            f"call {self._type(dtype)} @llvm.{name}.{f'v{self.lanes}' * (self.lanes > 1)}{suffix}({listed})"
+        )
 
     def constant(self, node: Node) -> str:
-        splat = f"splat ({_element(node.dtype)} {_literal(node)})"
+        splat = f"splat ({element_type(node.dtype)} {_literal(node)})" if self.lanes > 1 else _literal(node)
         if node.dtype in _FLOATS and abs(node.value) == math.inf:
             # LLVM would merge two comparisons with 0 and infinity into a class test, of a dozen instructions.
             return self._intrinsic("arithmetic.fence", node.dtype, [splat])
@@ -118,7 +126,7 @@ class _VectorEmitter(Emitter):
         return self._intrinsic(_INTRINSICS[op], dtype, args)
 
     def _cast(self, value: str, source: str, target: str) -> str:
-        old, new, halves = self._type(source), self._type(target), f"<{self.lanes} x half>"
+        old, new, halves = self._type(source), self._type(target), self._of("half")
         if target == "bool":
             return self.instruction("ne", target, source, [value, "zeroinitializer"])
         if source == "float16":
@@ -142,7 +150,9 @@ class _VectorEmitter(Emitter):
     def _lookup(self, entries: bytes, dtype: str, index: str) -> str:
         table, text = self.fresh("@table"), "".join(f"\\{byte:02X}" for byte in entries)
         self.globals.append(f'{table} = private constant [{len(entries)} x i8] c"{text}", align 8')
-        addresses = self._let(f"getelementptr {_element(dtype)}, ptr {table}, {index}")
+        addresses = self._let(f"getelementptr {element_type(dtype)}, ptr {table}, {index}")
+        if self.lanes == 1:
+            return self._let(f"load {element_type(dtype)}, ptr {addresses}")
         return self._let(
             f"call {self._type(dtype)} @llvm.masked.gather(<{self.lanes} x ptr> align {dtypes.itemsize(dtype)} "
             f"{addresses}, {self._type('bool')} splat (i1 true), {self._type(dtype)} poison)"
@@ -153,8 +163,8 @@ class _VectorEmitter(Emitter):
         stored = "uint8" if dtype == "bool" else dtype
         vector, address = self._type(stored), self._let(f"inttoptr i64 %operand{index} to ptr")
         loaded = self.variable(stored)
-        one = f"splat ({_element(stored)} {'1.0' if stored in _FLOATS else 1})"
-        present, scalar = f"{self._type('bool')} %present", f"load {_element(stored)}, ptr {address}, align 1"
+        one = f"splat ({element_type(stored)} {'1.0' if stored in _FLOATS else 1})"
+        present, scalar = f"{self._type('bool')} %present", f"load {element_type(stored)}, ptr {address}, align 1"
         masked = f"call {vector} @llvm.masked.load(ptr align 1 {address}, {present}, {vector} {one})"
         with self._branch(self._let(f"icmp ne i64 %stride{index}, 0")) as broadcast:
             with self._branch("%whole") as partial:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from tvmop.language import graph
 from tvmop.language.graph import Function, Loop, Node
 from tvmop.language.value import Value
-from tvmop.vmath import half
+from tvmop.vmath import division, half
 
 
 @lru_cache(maxsize=1024)
@@ -24,6 +24,8 @@ def specialise(function: Function, features: frozenset[str]) -> Function:
         elif node.op == "loop":
             loop = Loop(specialise(node.attr.step, features), node.attr.max_steps)
             done[node] = graph.make("loop", node.dtype, *args, attr=loop)
+        elif node.op in ("floordiv", "floormod"):
+            done[node] = division.floor_divmod(*map(Value, args))[node.op == "floormod"].node
         elif node.op == "cast":
             done[node] = half.convert(Value(args[0]), node.dtype, native="float16" in features).node
         else:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tvmop.compiler import store
-from tvmop.compiler.units import Unit
+from tvmop.compiler.units import NestUnit, Unit
 from tvmop.errors import BuildError
 
 
@@ -56,7 +56,7 @@ def write_object(module: Any, path: Path) -> None:
         module.write_to_file(str(draft))
 
 
-def cpu_objects(units: Iterable[Unit], isa: str, progress: bool, version: str = "") -> list[Path]:
+def cpu_objects(units: Iterable[Unit | NestUnit], isa: str, progress: bool, version: str = "") -> list[Path]:
     folder = store.folder(isa)
     paths = {folder / f"{unit.symbol}{version}.o": unit for unit in units}
     missing = [path for path in paths if not path.exists()]
@@ -64,7 +64,7 @@ def cpu_objects(units: Iterable[Unit], isa: str, progress: bool, version: str = 
         from tvmop.compiler import cpu
 
         def compile_one(path: Path) -> None:
-            write_object(cpu.compile_kernel(paths[path].symbol, paths[path].function, isa), path)
+            write_object(cpu.compile_kernel(paths[path], isa), path)
 
         in_parallel([partial(compile_one, path) for path in missing], len(missing), f"{isa} kernels", progress)
     return list(paths)

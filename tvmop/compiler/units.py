@@ -2,27 +2,31 @@
 
 import hashlib
 import re
-from functools import cache, lru_cache
+from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tvmop import abi, dtypes
 from tvmop.errors import DefinitionError
 from tvmop.interface import Kernel, Variant
 from tvmop.language import graph
+from tvmop.language.cost import cost
 from tvmop.language.formula import Formula, Gradient
 from tvmop.language.graph import Function, Node
+from tvmop.schedules.job import Job
+from tvmop.tensors.statements import flattened
 
 _PACKAGE = Path(abi.__file__).parent
 # The code between a graph and its machine code. What comes before it shows in the graph.
 _BACK_END = (
     "*abi.py", "machine.py", "native/*.py", "schedules/*.py", "compiler/cuda/*.py", "compiler/cpu.py",
-    "compiler/llvm.py", "compiler/emitter.py", "compiler/specialise.py", "compiler/toolchain.py",
+    "compiler/llvm*.py", "compiler/nest.py", "tensors/prover.py", "tensors/statements.py", "tensors/combiners.py",
+    "tensors/indices.py", "vmath/division.py", "language/cost.py",
+    "compiler/emitter.py", "compiler/specialise.py", "compiler/toolchain.py",
     "language/graph.py", "language/value.py", "vmath/half.py", "vmath/bits.py", "vmath/doubleword.py",
 )  # fmt: skip
-_SLOW = {"div": 6, "sqrt": 8, "rem": 16, "lookup": 8}
-_TYPICAL_STEPS = 8
+_NAMED = ("size", "axis", "variable", "result", "bounded", "option")
 
 
 class Unit(NamedTuple):
@@ -32,7 +36,13 @@ class Unit(NamedTuple):
 
     @property
     def kernel(self) -> Kernel:
-        return Kernel(self.symbol, self.function.inputs, self.function.output_types, _cost(self.function))
+        return Kernel(self.symbol, self.function.inputs, self.function.output_types, cost(self.function.outputs))
+
+
+class NestUnit(NamedTuple):
+    symbol: str
+    job: Job
+    flavour: str
 
 
 @cache
@@ -52,6 +62,26 @@ def unit_for(formula: Formula, variant: Variant, role: str) -> Unit:
     return Unit(f"tvmop_{re.sub('[^A-Za-z0-9]', '_', name)[:60]}_{digest[:20]}", function, sums)
 
 
+def nest_unit(job: Job, flavour: str) -> NestUnit:
+    """Names and batches are left out of its own name, so that ops share the kernels that they have in common."""
+    source, numbers = job.source, {node: number for number, node in enumerate(graph.walk(job.nodes))}
+    arrays = list(dict.fromkeys((*job.operands, *getattr(source, "arrays", ()))))
+
+    def detail(node: Node) -> Any:
+        if node.op == "load":
+            return arrays.index(node.attr)
+        return None if node.op in _NAMED else getattr(node.attr, "digest", node.attr)
+
+    described = (
+        compiler_digest(), flavour, job.may_sum_batch, [(array.dtype, array.ndim) for array in arrays],
+        [(node.op, node.dtype, [numbers[arg] for arg in node.args], detail(node)) for node in numbers],
+        [numbers[node] for node in job.nodes], len(source.axes), len(job.outputs),
+        [getattr(source, field, None) for field in ("combiner", "scatters", "as_written")],
+        [(statement.kind, len(statement.body)) for statement in flattened(getattr(source, "statements", ()))],
+    )  # fmt: skip
+    return NestUnit(f"tvmop_stage_{hashlib.sha256(repr(described).encode()).hexdigest()[:20]}", job, flavour)
+
+
 def _convert_outside(function: Function) -> Function:
     """Take an integer input as the float that it only becomes. The runtime converts it, and variants share code."""
     inputs, types = graph.parameters(function.inputs), list(function.inputs)
@@ -64,23 +94,3 @@ def _convert_outside(function: Function) -> Function:
             types[index] = users[0].dtype
             replacements[users[0]] = graph.make("input", types[index], attr=index)
     return Function(tuple(types), graph.substitute(function.outputs, replacements)) if replacements else function
-
-
-def _usual_args(node: Node) -> tuple[Node, ...]:
-    if node.op == "select" and node.args[0].op == "feature":
-        return (node.args[2 if node.args[0].attr == "cuda" else 1],)
-    return tuple(graph.eager_args(node))
-
-
-@lru_cache(maxsize=1024)
-def _cost(function: Function) -> int:
-    total = 0
-    for node in graph.walk(function.outputs, children=_usual_args):
-        if node.op == "call":
-            total += _cost(node.attr.body)
-        elif node.op == "loop":
-            total += min(node.attr.max_steps, _TYPICAL_STEPS) * _cost(node.attr.step)
-        elif node.args:
-            total += _SLOW.get(node.op, 1) * max(1, dtypes.itemsize(node.dtype) // 4)
-            total += 16 * (node.op == "rare")  # taken now and then
-    return total

@@ -58,6 +58,7 @@ class Gradient(Formula):
         while not set(grads).isdisjoint(of.parameters.arguments):
             grads = [f"_{name}" for name in grads]
         self._origin = {derived: v for v in of.variants if (derived := of.gradient_variant(v))}
+        detail = "" if of.forms else " for each element, before they are summed over broadcast axes"
         self.interface = Interface(
             Parameters(
                 of.name + GRADIENT_SUFFIX,
@@ -65,12 +66,14 @@ class Gradient(Formula):
                 of.parameters.defaults,
                 dict(of.parameters.attrs),
             ),
-            doc=f"The gradients of {of.name} for each element, before they are summed over broadcast axes.",
+            doc=f"The gradients of {of.name}{detail}.",
             variants=tuple(self._origin),
             returns_tuple=True,
             differentiable=(*range(len(grads)), *(len(grads) + i for i in of.differentiable)),
             ndim=of.ndim,
             auto_broadcast=of.auto_broadcast,
+            forms=of.forms,
+            arrangement=of.arrangement,
         )
 
     def function(self, variant: Variant) -> Function:
@@ -99,7 +102,10 @@ def blaming(name: str) -> Iterator[None]:
             raise
         frames = traceback.extract_tb(error.__traceback__)
         theirs = [
-            frame for frame in frames if not frame.filename.startswith((_PACKAGE, inspect.getfile(contextmanager)))
+            frame
+            for frame in frames
+            if not frame.filename.startswith((_PACKAGE, inspect.getfile(contextmanager)))
+            and f"{os.sep}tvm{os.sep}" not in frame.filename
         ]
         place = f" ({theirs[0].filename}, line {theirs[0].lineno})" if theirs else ""
         error.op, error.args = name, (f"{name}{place}: {error}",)  # type: ignore[attr-defined]

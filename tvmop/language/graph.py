@@ -5,6 +5,7 @@ Every operation means what IEEE 754 or two's complement says. Nothing here reord
     input, constant        leaves
     add sub mul div rem neg abs sqrt floor ceil trunc rint copysign     `div` and `rem` truncate on integers
     fma                    a * b + c, fused where the machine can
+    floordiv floormod      on indices
     lt le eq ne and or xor shl shr select cast bitcast
     lookup                 attr[index], from a constant table
     rare                   a `select` whose first arm is computed only if some lane takes it
@@ -13,6 +14,8 @@ Every operation means what IEEE 754 or two's complement says. Nothing here reord
     item                   result number `attr` of a loop or a call
     feature                whether the target has the feature `attr`
     device                 NVIDIA's device function `attr`
+
+tvmop.tensors adds nodes for indices, loads and reductions.
 """
 
 from __future__ import annotations
@@ -105,8 +108,8 @@ _interned: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
 
 _EXACT = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative, "abs": np.abs, "floor": np.floor,
-    "lt": np.less, "le": np.less_equal, "eq": np.equal, "ne": np.not_equal,
-    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
+    "floordiv": np.floor_divide, "floormod": np.remainder, "lt": np.less, "le": np.less_equal,
+    "eq": np.equal, "ne": np.not_equal, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
 }  # fmt: skip
 
 
@@ -141,6 +144,8 @@ def _fold(op: str, dtype: str, args: tuple[Node, ...]) -> Node | None:
         return args[0]
     if op in ("select", "rare") and args[1] is args[2]:
         return args[1]
+    if op in ("eq", "ne") and args[0] is args[1] and args[0].dtype not in dtypes.FLOATS:
+        return constant(op == "eq", "bool")
     constants = [arg for arg in args if arg.op == "constant"]
     if not constants:
         return None
@@ -152,6 +157,9 @@ def _fold(op: str, dtype: str, args: tuple[Node, ...]) -> Node | None:
         with np.errstate(all="ignore"):
             values = [arg.value for arg in args]
             return constant(values[0].astype(dtypes.to_numpy(dtype)) if op == "cast" else _EXACT[op](*values), dtype)
+    if op in ("add", "sub", "mul") and dtype in dtypes.INTEGERS and constants[0].value == 0:
+        other = args[args[0] is constants[0]]
+        return constants[0] if op == "mul" else other if op == "add" or other is args[0] else None
     if op == "mul" or (op in ("and", "or") and dtype == "bool"):
         known, other = args if args[0].op == "constant" else args[::-1]
         if known.value == (op != "or"):
@@ -192,8 +200,25 @@ def dependents(roots: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
     return found
 
 
-def substitute(roots: Sequence[Node], replacements: dict[Node, Node]) -> tuple[Node, ...]:
-    done = dict(replacements)
-    for node in walk(roots, replacements):
-        done[node] = make(node.op, node.dtype, *(done[arg] for arg in node.args), attr=node.attr) if node.args else node
+def remake(node: Node, args: Sequence[Node]) -> Node:
+    return make(node.op, node.dtype, *args, attr=node.attr) if args else node
+
+
+def rewrite(
+    roots: Sequence[Node],
+    rule: Callable[[Node, Sequence[Node]], Node] = remake,
+    replacements: dict[Node, Node] | None = None,
+) -> tuple[Node, ...]:
+    """Rebuild from the leaves up. `rule` gets each node that is not replaced, and its rebuilt arguments."""
+    done = dict(replacements or {})
+    for node in walk(roots, replacements or ()):
+        done[node] = rule(node, [done[arg] for arg in node.args])
     return tuple(done[root] for root in roots)
+
+
+def substitute(roots: Sequence[Node], replacements: dict[Node, Node]) -> tuple[Node, ...]:
+    return rewrite(roots, remake, replacements)
+
+
+def find(roots: Iterable[Node], *ops: str) -> list[Node]:
+    return [node for node in walk(roots) if node.op in ops]

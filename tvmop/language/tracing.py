@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from functools import cached_property, partial
 from itertools import product
@@ -15,7 +15,7 @@ from tvmop.interface import GRADIENT_SUFFIX, Interface, Parameters, Variant, gra
 from tvmop.language import autodiff, graph
 from tvmop.language.formula import Formula, blaming
 from tvmop.language.graph import Function, Node, Primitive
-from tvmop.language.value import Value, kind_of, lift
+from tvmop.language.value import Value, elementwise, kinds_of, lift
 from tvmop.promotion import Signature
 
 _tracing: ContextVar[Traced | None] = ContextVar("tracing", default=None)
@@ -35,13 +35,13 @@ class Traced(Formula):
     ) -> None:
         self.python, self.parameters, self.signatures = python, parameters, signatures
         self.nondiff, self.backward, self._interface = nondiff, backward, interface
-        self._traces: dict[tuple[Any, ...], tuple[Variant, Function, bool]] = {}
+        self._traces: dict[tuple[Any, ...], tuple[Variant, Any, bool]] = {}
         self._used: dict[Any, None] = {}
         self._widened = False
 
     @cached_property
     def interface(self) -> Interface:  # type: ignore[override]
-        choices = product(product(*self.parameters.attrs.values()), self.signatures)
+        choices = product(self._choices(), self.signatures)
         variants, _, tuples = zip(*(self._trace(*choice) for choice in choices), strict=True)
         if len({(len(v.outputs), several) for v, several in zip(variants, tuples, strict=True)}) > 1:
             raise DefinitionError(f"{self.parameters.name}: the number of outputs may not depend on dtypes or attrs")
@@ -58,7 +58,7 @@ class Traced(Formula):
         return self._trace(variant.attrs, variant.inputs)[1]
 
     def rewritten(self, backward: Callable[..., Any] | None, signatures: tuple[Signature, ...] = ()) -> Traced:
-        return Traced(
+        return type(self)(
             self.python, self.parameters, signatures or self.signatures, self.nondiff, backward, **self._interface
         )
 
@@ -77,19 +77,32 @@ class Traced(Formula):
 
     def apply(self, operands: Sequence[Any], attrs: tuple[Any, ...], definition: Any) -> Any:
         """This op, which belongs to `definition`, inside another formula."""
-        given, caller = tuple(map(kind_of, operands)), _tracing.get()
+        caller = _tracing.get()
         if caller is not None and caller._widened and not self._widened:
             return self.in_float64.apply(operands, attrs, definition)
-        if self._interface.get("refuses_bool"):
-            promotion.refuse_bool(self.parameters.name, given)
-        signature = self.signatures[promotion.select_signature(self.parameters.name, self.signatures, given)]
-        _, function, several = self._trace(attrs, signature)
+        results = self._apply(operands, attrs)
         if caller is not None:
             caller._used |= {definition: None} | self._used
-        results = function(*(lift(x, dtype).node for x, dtype in zip(operands, function.inputs, strict=True)))
-        return tuple(map(Value, results)) if several else Value(results[0])
+        return results
 
-    def _trace(self, attrs: tuple[Any, ...], signature: Signature) -> tuple[Variant, Function, bool]:
+    def _apply(self, operands: Sequence[Any], attrs: tuple[Any, ...]) -> Any:
+        def on_values(*values: Any) -> Any:
+            _, function, several = self._trace(attrs, self._select(kinds_of(values)))
+            results = function(*(lift(x, dtype).node for x, dtype in zip(values, function.inputs, strict=True)))
+            return tuple(map(Value, results)) if several else Value(results[0])
+
+        return elementwise(on_values)(*operands)
+
+    def _select(self, given: tuple[promotion.Given, ...]) -> Signature:
+        if self._interface.get("refuses_bool"):
+            promotion.refuse_bool(self.parameters.name, given)
+        return self.signatures[promotion.select_signature(self.parameters.name, self.signatures, given)]
+
+    def _choices(self) -> Iterable[tuple[Any, ...]]:
+        """The `attrs` of the variants."""
+        return product(*self.parameters.attrs.values())
+
+    def _trace(self, attrs: tuple[Any, ...], signature: Signature) -> tuple[Variant, Any, bool]:
         if (attrs, signature) not in self._traces:
             types = tuple(map(dtypes.compute_type, signature))
             inputs, static = graph.parameters(types), dict(zip(self.parameters.attrs, attrs, strict=True))
@@ -97,15 +110,9 @@ class Traced(Formula):
                 _without_gradient(node) if name in self.nondiff else node
                 for name, node in zip(self.parameters.arguments, inputs, strict=True)
             ]
-            values = dict(zip(self.parameters.arguments, map(Value, args), strict=True)) | static
-            bound = inspect.BoundArguments(inspect.signature(self.python), values)
             with blaming(self.parameters.name):
-                returned = self._run(self.python, bound.args, bound.kwargs)
-                several = isinstance(returned, tuple | list)
-                results = list(returned) if several else [returned]
-                if not results or any(result is None for result in results):
-                    raise DefinitionError("the formula must return a value, or a tuple of values")
-                outputs = tuple(_result_dtype(result, signature) for result in results)
+                results, several = self._run_formula(list(map(Value, args)), static)
+                outputs = tuple(result_dtype(result, signature) for result in results)
                 nodes = tuple(lift(r, dtypes.compute_type(o)).node for r, o in zip(results, outputs, strict=True))
             function = Function(types, nodes)
             if self.backward is not None:
@@ -114,6 +121,30 @@ class Traced(Formula):
                 function = Function(types, graph.items(call, function.output_types))
             self._traces[attrs, signature] = Variant(attrs, signature, outputs), function, several
         return self._traces[attrs, signature]
+
+    def _run_formula(self, args: Sequence[Any], static: dict[str, Any]) -> tuple[list[Any], bool]:
+        """Its results, and whether they came as a tuple."""
+        values = dict(zip(self.parameters.arguments, args, strict=True)) | static
+        bound = inspect.BoundArguments(inspect.signature(self.python), values)
+        returned = self._run(self.python, bound.args, bound.kwargs)
+        several = isinstance(returned, tuple | list)
+        results = list(returned) if several else [returned]
+        if not results or any(result is None for result in results):
+            raise DefinitionError("the formula must return a value, or a tuple of values")
+        return results, several
+
+    def _run_rule(self, grad: Any, args: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
+        """The hand-written backward. It is passed those of `keywords` that it asks for."""
+        assert self.backward is not None
+        accepted = inspect.signature(self.backward).parameters
+        returned = self._run(self.backward, [grad, *args], {k: v for k, v in keywords.items() if k in accepted})
+        gradients = list(returned) if isinstance(returned, tuple | list) else [returned]
+        if len(gradients) != len(args):
+            raise DefinitionError(f"it must return {len(args)} gradients, one per argument, not {len(gradients)}")
+        for name, arg, gradient in zip(self.parameters.arguments, args, gradients, strict=True):
+            if gradient is None and str(arg.dtype) in dtypes.FLOATS and name not in self.nondiff:
+                raise DefinitionError(f"it gives no gradient for {name}; return one, or list {name} in nondiff")
+        return gradients
 
     def _run(self, python: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         token = _tracing.set(self)
@@ -130,22 +161,12 @@ class Traced(Formula):
         args: Sequence[Node],
         results: Sequence[Node],
     ) -> list[Node | None]:
-        assert self.backward is not None
-
         def pack(nodes: Sequence[Node]) -> Any:
             return tuple(map(Value, nodes)) if several else Value(nodes[0])
 
         grad = pack([autodiff.or_zero(g, result.dtype) for g, result in zip(grads, results, strict=True)])
-        accepted = inspect.signature(self.backward).parameters
-        keywords = {name: value for name, value in (static | {"output": pack(results)}).items() if name in accepted}
         with blaming(self.parameters.name + GRADIENT_SUFFIX):
-            returned = self._run(self.backward, [grad, *map(Value, args)], keywords)
-            gradients = list(returned) if isinstance(returned, tuple | list) else [returned]
-            if len(gradients) != len(args):
-                raise DefinitionError(f"it must return {len(args)} gradients, one per argument, not {len(gradients)}")
-            for name, arg, gradient in zip(self.parameters.arguments, args, gradients, strict=True):
-                if gradient is None and arg.dtype in dtypes.FLOATS and name not in self.nondiff:
-                    raise DefinitionError(f"it gives no gradient for {name}; return one, or list {name} in nondiff")
+            gradients = self._run_rule(grad, list(map(Value, args)), static | {"output": pack(results)})
             return [None if g is None else lift(g, a.dtype).node for g, a in zip(gradients, args, strict=True)]
 
 
@@ -161,7 +182,7 @@ def _without_gradient(node: Node) -> Node:
     return graph.items(graph.make("call", graph.TUPLE, node, attr=_STOPS[node.dtype]), [node.dtype])[0]
 
 
-def _result_dtype(result: Any, signature: Signature) -> str:
+def result_dtype(result: Any, signature: Signature) -> str:
     """A float result has the dtype of the float arguments, unless the formula ends by casting it to another."""
     dtype, requested = lift(result).node.dtype, getattr(result, "requested", None)
     floats = [name for name in signature if name in dtypes.FLOATS]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -25,24 +25,43 @@ def builtin(name: str) -> Any:
     return definition
 
 
+def native(operand: Any) -> Any:
+    """One of TVM's expressions as a value. Anything else is left as it is."""
+    return operand.__tvmop_value__() if hasattr(type(operand), "__tvmop_value__") else operand
+
+
+def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Extend a function of values to TVM's expressions, and to whole tensors, which broadcast."""
+
+    def apply(*operands: Any) -> Any:
+        for operand in operands:
+            if hasattr(type(operand), "__tvmop_map__"):
+                return operand.__tvmop_map__(function, operands)
+        return function(*map(native, operands))
+
+    return apply
+
+
 def _reflected(method: Callable[[Any, Any], Value]) -> Callable[[Value, Any], Value]:
     return lambda self, other: method(other, self)
 
 
-def _through(name: str) -> Callable[[Any, Any], Value]:
-    return lambda a, b: builtin(name)(a, b)
+def _through(name: str, on_indices: str | None = None) -> Callable[[Any, Any], Value]:
+    def apply(a: Any, b: Any) -> Value:
+        return instruction(on_indices, a, b) if on_indices and kind_of(a) is kind_of(b) is int else builtin(name)(a, b)
+
+    return elementwise(apply)
 
 
 def _arithmetic(op: str, on_bool: str | None) -> Callable[[Any, Any], Value]:
     def apply(a: Any, b: Any) -> Value:
-        a, b = promote(a, b)
-        if a.node.dtype != "bool":
+        if not kind_of(a) == kind_of(b) == "bool":
             return instruction(op, a, b)
         if on_bool is None:
             raise DefinitionError("booleans cannot be subtracted; use ^, or astype")
         return instruction(on_bool, a, b)
 
-    return apply
+    return elementwise(apply)
 
 
 def _bitwise(op: str) -> Callable[[Any, Any], Value]:
@@ -52,7 +71,7 @@ def _bitwise(op: str) -> Callable[[Any, Any], Value]:
             raise DefinitionError(f"bitwise {op} takes booleans or integers, not {result.dtype}")
         return result
 
-    return apply
+    return elementwise(apply)
 
 
 def _comparison(op: str) -> Callable[[Any, Any], Value]:
@@ -68,15 +87,17 @@ def _comparison(op: str) -> Callable[[Any, Any], Value]:
             return lift(getattr(operator, op)(*(0 if isinstance(side, Value) else side for side in (a, b))))
         return Value(graph.make(op, "bool", a.node, b.node))
 
-    return apply
+    return elementwise(apply)
 
 
+@elementwise
 def _true_divide(a: Any, b: Any) -> Value:
-    if not any(kind_of(side) in dtypes.FLOATS for side in (a, b)):
-        a, b = lift(a, "float64"), lift(b, "float64")
-    return instruction("div", a, b)
+    if any(kind_of(side) in dtypes.FLOATS for side in (a, b)):
+        return instruction("div", a, b)
+    return Value(instruction("div", lift(a, "float64"), lift(b, "float64")).node, weak=_are_weak(a, b))
 
 
+@elementwise
 def _power(base: Any, exponent: Any) -> Value:
     if type(exponent) in (int, float) and isinstance(base, Value):
         if exponent in (1, 2, 3) and base.dtype != "bool":
@@ -90,12 +111,13 @@ def _power(base: Any, exponent: Any) -> Value:
 class Value:
     """One element of an array. Operators and NumPy's ufuncs on it build the scalar graph."""
 
-    __slots__ = ("node", "requested")
+    __slots__ = ("node", "requested", "weak")
     shape, ndim, size = (), 0, 1
 
-    def __init__(self, node: Node, requested: str | None = None) -> None:
+    def __init__(self, node: Node, requested: str | None = None, *, weak: bool = False) -> None:
         self.node = node
         self.requested = requested  # set by astype: a result that is cast last keeps that dtype
+        self.weak = weak  # an index or a size: like a Python number, it does not widen the floats beside it
 
     @property
     def dtype(self) -> np.dtype:
@@ -124,7 +146,7 @@ class Value:
     __radd__, __rsub__, __rmul__ = _reflected(__add__), _reflected(__sub__), _reflected(__mul__)
     __truediv__, __pow__ = _true_divide, _power
     __rtruediv__, __rpow__ = _reflected(__truediv__), _reflected(__pow__)
-    __floordiv__, __mod__ = _through("floor_divide"), _through("remainder")
+    __floordiv__, __mod__ = _through("floor_divide", "floordiv"), _through("remainder", "floormod")
     __rfloordiv__, __rmod__ = _reflected(__floordiv__), _reflected(__mod__)
     __lshift__, __rshift__ = _through("left_shift"), _through("right_shift")
     __rlshift__, __rrshift__ = _reflected(__lshift__), _reflected(__rshift__)
@@ -187,8 +209,9 @@ class Value:
 
 
 def kind_of(operand: Any) -> promotion.Given:
+    operand = native(operand)
     if isinstance(operand, Value):
-        return operand.node.dtype
+        return (float if operand.is_float else int) if operand.weak else operand.node.dtype
     if type(operand) in (int, float):
         return type(operand)
     if np.ndim(operand) != 0:
@@ -196,8 +219,21 @@ def kind_of(operand: Any) -> promotion.Given:
     return dtypes.compute_type(dtypes.name_of(np.asarray(operand).dtype))
 
 
+def kinds_of(operands: Sequence[Any]) -> tuple[promotion.Given, ...]:
+    """An index may not fit a narrow integer, so it adapts only to floats."""
+    kinds = tuple(map(kind_of, operands))
+    if any(kind in dtypes.FLOATS for kind in kinds):
+        return kinds
+    return tuple("int64" if k is int and type(x) is not int else k for k, x in zip(kinds, operands, strict=True))
+
+
+def _are_weak(*operands: Any) -> bool:
+    return any(isinstance(x, Value) for x in operands) and all(kind_of(x) in (int, float) for x in operands)
+
+
 def lift(operand: Any, dtype: str | None = None) -> Value:
     """A value or a number as a value, of `dtype` if that is given."""
+    operand = native(operand)
     kind = kind_of(operand)
     dtype = dtype or dtypes.name_of(kind)
     if isinstance(operand, Value):
@@ -207,25 +243,27 @@ def lift(operand: Any, dtype: str | None = None) -> Value:
 
 def promote(*operands: Any) -> list[Value]:
     signatures = tuple((dtype,) * len(operands) for dtype in _EVERY_DTYPE)
-    dtype = _EVERY_DTYPE[promotion.select_signature("arithmetic", signatures, tuple(map(kind_of, operands)))]
+    dtype = _EVERY_DTYPE[promotion.select_signature("arithmetic", signatures, kinds_of(operands))]
     return [lift(operand, dtype) for operand in operands]
 
 
 def instruction(op: str, *operands: Any, attr: Any = None) -> Value:
     """A graph node whose operands and result share one dtype."""
     nodes = [value.node for value in promote(*operands)]
-    return Value(graph.make(op, nodes[0].dtype, *nodes, attr=attr))
+    return Value(graph.make(op, nodes[0].dtype, *nodes, attr=attr), weak=_are_weak(*operands))
 
 
 def _choice(op: str, condition: Any, chosen: Any, otherwise: Any) -> Value:
-    chosen, otherwise = promote(chosen, otherwise)
-    return Value(graph.make(op, chosen.node.dtype, lift(condition, "bool").node, chosen.node, otherwise.node))
+    arms = [arm.node for arm in promote(chosen, otherwise)]
+    return Value(graph.make(op, arms[0].dtype, lift(condition, "bool").node, *arms), weak=_are_weak(chosen, otherwise))
 
 
+@elementwise
 def where(condition: Any, chosen: Any, otherwise: Any) -> Value:
     return _choice("select", condition, chosen, otherwise)
 
 
+@elementwise
 def rare(condition: Any, chosen: Any, otherwise: Any) -> Value:
     """`where`, but what only `chosen` needs is skipped for a vector in which no element takes it."""
     return _choice("rare", condition, chosen, otherwise)
@@ -242,7 +280,7 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, **bounds: Any) -> Value:
-    return lift(a).clip(bounds.get("min", a_min), bounds.get("max", a_max))
+    return Value.clip(a, bounds.get("min", a_min), bounds.get("max", a_max))
 
 
 def _round(a: Any, decimals: int = 0) -> Value:
@@ -259,7 +297,8 @@ _UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
     np.greater: Value.__gt__, np.greater_equal: Value.__ge__,
 }  # fmt: skip
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    np.where: where, np.select: _select, np.clip: _clip, np.round: _round, np.around: _round, np.full_like: _full_like,
+    np.where: where, np.select: _select, np.clip: _clip, np.full_like: _full_like,
+    np.round: _round, np.around: _round,
     np.zeros_like: lambda like, dtype=None: _full_like(like, 0, dtype),
     np.ones_like: lambda like, dtype=None: _full_like(like, 1, dtype),
 }  # fmt: skip

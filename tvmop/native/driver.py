@@ -4,6 +4,7 @@ from tvm.script import tirx as T
 
 from tvmop import abi
 from tvmop.abi import Loop, Plan, Slot, Step
+from tvmop.native.pool import MEMBER
 from tvmop.native.words import address_of, at, call, declare_symbol, invoke, set_word, symbol, word
 
 LLVM_SOURCE = declare_symbol("tvmop_run_task")
@@ -55,9 +56,10 @@ def _run_steps(
         if needed == 1:
             for i in range(word(step, Step.COUNT)):
                 s = word(step, Step.SLOTS + i)
-                set_word(address_of(operands), 3 * i, word(found, s))
-                set_word(address_of(operands), 3 * i + 1, word(slots, s * slot_size + Slot.ROW_STRIDE))
-                set_word(address_of(operands), 3 * i + 2, word(slots, s * slot_size + Slot.COLUMN_STRIDE))
+                set_word(address_of(operands), word(step, Step.WORDS) * i, word(found, s))
+                if word(step, Step.WORDS) == 3:
+                    set_word(address_of(operands), 3 * i + 1, word(slots, s * slot_size + Slot.ROW_STRIDE))
+                    set_word(address_of(operands), 3 * i + 2, word(slots, s * slot_size + Slot.COLUMN_STRIDE))
             height = 1 + (rows - 1) * word(step, Step.ALL_ROWS)
             width = columns * word(step, Step.PER_COLUMN) + rows * word(step, Step.PER_ROW) + word(step, Step.FIXED)
             invoke(word(step, Step.FUNCTION), address_of(operands), height, width, word(step, Step.OPTION))
@@ -67,9 +69,13 @@ def _run_steps(
 @T.prim_func
 def tvmop_run_task(closure: T.int64, task: T.int64, memory: T.int64) -> None:
     found = T.alloc_buffer((abi.MAX_SLOTS,), "int64")
-    guards = at(memory, 2)
-    scratch = (at(guards, abi.MAX_STEPS) + 63) // 64 * 64
+    guards = at(memory, MEMBER + 1)
     plan = word(closure, 0)
+    start: T.int64 = at(guards, abi.MAX_STEPS)
+    if word(plan, Plan.HEAP_STRIDE) != 0:
+        heap = word(word(closure, 1), word(plan, Plan.ARGUMENTS) - 1)
+        start = heap + word(memory, MEMBER) * word(plan, Plan.HEAP_STRIDE)
+    scratch = (start + 63) // 64 * 64
     outer = word(plan, Plan.OUTER)
     inner = word(plan, Plan.INNER)
     groups = word(plan, Plan.GROUPS)
@@ -93,13 +99,13 @@ def tvmop_run(plan: T.int64, arguments: T.int64) -> None:
     set_word(address_of(closure), 0, plan)
     set_word(address_of(closure), 1, arguments)
     tasks = word(plan, Plan.GROUPS) * word(plan, Plan.CHUNKS)
-    call("", "tvmop_parallel", symbol("tvmop_run_task"), address_of(closure), tasks)
+    call("", "tvmop_parallel", symbol("tvmop_run_task"), address_of(closure), tasks, word(plan, Plan.THREADS))
 
 
 @T.prim_func
 def tvmop_run_arrays(plan: T.int64, objects: T.int64, count: T.int64, data_offset: T.int64) -> None:
     """`tvmop_run` on NumPy's array objects, whose data pointers Python is slow to read."""
-    arguments = T.alloc_buffer((2 * abi.MAX_OPERANDS,), "int64")
+    arguments = T.alloc_buffer((abi.MAX_SLOTS,), "int64")
     for i in range(count):
         set_word(address_of(arguments), i, word(word(objects, i) + data_offset))
     call("", "tvmop_run", plan, address_of(arguments))

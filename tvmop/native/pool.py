@@ -13,6 +13,7 @@ from tvmop.native.words import address_of, at, call, declare_symbol, declare_wor
 _LINE = 8  # words in a cache line
 _THREADS, _WORKERS, _BUSY, _FUNCTION, _CLOSURE, _TASKS, _TEAM, _JOINED = range(_LINE)
 _TICKETS, _FINISHED, _NEXT_TASKS = _LINE, 2 * _LINE, 3 * _LINE  # two semaphores, then a counter per thread
+MEMBER = 2  # the word of a thread's memory that holds its number in the team
 _SPINS = 400  # about 100 us: long enough to catch the next call in a loop, short enough to leave an idle process idle
 
 LLVM_SOURCE = declare_words("pool", _NEXT_TASKS + MAX_THREADS * _LINE) + declare_symbol("tvmop_worker")
@@ -50,6 +51,7 @@ def tvmop_worker() -> None:
         _acquire(at(_pool, _TICKETS))
         member = call("int64", "fetch_add", at(_pool, _JOINED), 1)
         set_word(address_of(memory), 0, 0)
+        set_word(address_of(memory), MEMBER, member)
         _work(member, address_of(memory))
         call("int32", "sem_post", at(_pool, _FINISHED))
 
@@ -78,11 +80,12 @@ def _share(function: T.int64, closure: T.int64, tasks: T.int64, wanted: T.int64,
 
 
 @T.prim_func
-def tvmop_parallel(function: T.int64, closure: T.int64, tasks: T.int64) -> None:
+def tvmop_parallel(function: T.int64, closure: T.int64, tasks: T.int64, threads: T.int64) -> None:
     """Call function(closure, task, memory) for every task. A thread keeps its memory, whose first word starts as 0."""
     memory = T.alloc_buffer((THREAD_BYTES,), "uint8")
     set_word(address_of(memory), 0, 0)
-    team = T.min(word(_pool, _THREADS), tasks)
+    set_word(address_of(memory), MEMBER, 0)
+    team = T.min(T.min(word(_pool, _THREADS), threads), tasks)
     taken: T.int64 = 1
     if team > 1:
         taken = call("int64", "exchange", at(_pool, _BUSY), 1)

@@ -40,18 +40,64 @@ def require_natural(interface: Interface, variant: Variant, operands: Sequence[A
     return bool(positions)
 
 
-class Call:
+class Arguments:
+    """Takes in the caller's arrays, with errors that name the op and the argument, and hands results back."""
+
+    inputs: list[Any]
+    given: list[Given]
+    variant: Variant
+
+    def __init__(self, interface: Interface, space: Space) -> None:
+        self.interface, self.name, self.space = interface, interface.name, space
+        self._callers: dict[int, Any] = {}  # what the caller passed for each output that it gave
+
+    def export(self, result: Any) -> Any:
+        """Arrays, in nested tuples, as the caller's own kind."""
+        if result is None or type(result) is tuple:
+            return result and tuple(map(self.export, result))
+        if id(result) not in self._callers:
+            return self.space.export(result)
+        self.space.overwritten(self._callers[id(result)])
+        return self._callers[id(result)]
+
+    def adopt(self, operand: Any, role: str, adopt: Callable[[Any], Array] | None = None) -> Array:
+        try:
+            array = (adopt or self.space.adopt)(operand)
+            dtypes.name_of(array.dtype)
+        except (TypeError, ValueError) as error:
+            raise (TypeError if isinstance(error, TypeError) else ValueError)(f"{self.name}: {role}: {error}") from None
+        return array
+
+    def expect(self, operand: Any, role: str, shape: Shape, of: str) -> Array:
+        return self.shaped(self.adopt(operand, role), role, shape, of)
+
+    def shaped(self, array: Array, role: str, shape: Shape, of: str) -> Array:
+        if array.shape != shape:
+            raise ValueError(f"{self.name}: {role} has shape {array.shape}, but {of} has shape {shape}")
+        return array
+
+    def output(self, operand: Any, role: str, dtype: str) -> Array:
+        """Check an array that the caller gave for results of `dtype`."""
+        array = self.adopt(operand, role, self.space.adopt_output)
+        if not _can_store(dtypes.name_of(array.dtype), dtype):
+            raise TypeError(f"{self.name}: {role} has dtype {array.dtype}, which cannot take a {dtype} result")
+        if array.size and _overlaps_itself(array.shape, array.strides, array.dtype.itemsize):
+            raise ValueError(f"{self.name}: {role} has elements that share memory, as a broadcast view does")
+        self._callers[id(array)] = operand
+        return array
+
+
+class Call(Arguments):
     """Nothing is written until `run`, and every check comes before it."""
 
     def __init__(self, overloads: Overloads, space: Space, operands: Sequence[Any]) -> None:
-        self.interface, self.name, self.space = overloads.interface, overloads.interface.name, space
+        super().__init__(overloads.interface, space)
         self.repeatable: tuple[Any, ...] | None = None  # the launch, if layouts alone decided it
-        self._callers: dict[int, Any] = {}  # what the caller passed for each output that it gave
         names, scalars = self.interface.parameters.arguments, [type(x) in (int, float) for x in operands]
         self.inputs = [
             x if weak else self.adopt(x, name) for x, name, weak in zip(operands, names, scalars, strict=True)
         ]
-        self.given: list[Given] = [type(x) if type(x) in (int, float) else dtypes.name_of(x.dtype) for x in self.inputs]
+        self.given = [type(x) if type(x) in (int, float) else dtypes.name_of(x.dtype) for x in self.inputs]
         self.variant = overloads.select(tuple(self.given))
         if any(scalars):
             self._convert_scalars(overloads)
@@ -79,39 +125,6 @@ class Call:
             if out != (layout.broadcast(self.shape, *outs) if self.interface.auto_broadcast else self.shape):
                 raise ValueError(f"{self.name}: out has shape {out}, but the result has shape {self.shape}")
             self.shape = out
-
-    def export(self, result: Any) -> Any:
-        """Arrays, in nested tuples, as the caller's own kind."""
-        if result is None or type(result) is tuple:
-            return result and tuple(map(self.export, result))
-        if id(result) not in self._callers:
-            return self.space.export(result)
-        self.space.overwritten(self._callers[id(result)])
-        return self._callers[id(result)]
-
-    def adopt(self, operand: Any, role: str, adopt: Callable[[Any], Array] | None = None) -> Array:
-        try:
-            array = (adopt or self.space.adopt)(operand)
-            dtypes.name_of(array.dtype)
-        except (TypeError, ValueError) as error:
-            raise (TypeError if isinstance(error, TypeError) else ValueError)(f"{self.name}: {role}: {error}") from None
-        return array
-
-    def expect(self, operand: Any, role: str, shape: Shape, of: str) -> Array:
-        array = self.adopt(operand, role)
-        if array.shape != shape:
-            raise ValueError(f"{self.name}: {role} has shape {array.shape}, but {of} has shape {shape}")
-        return array
-
-    def output(self, operand: Any, role: str, dtype: str) -> Array:
-        """Check an array that the caller gave for results of `dtype`."""
-        array = self.adopt(operand, role, self.space.adopt_output)
-        if not _can_store(dtypes.name_of(array.dtype), dtype):
-            raise TypeError(f"{self.name}: {role} has dtype {array.dtype}, which cannot take a {dtype} result")
-        if array.size and _overlaps_itself(array.shape, array.strides, array.dtype.itemsize):
-            raise ValueError(f"{self.name}: {role} has elements that share memory, as a broadcast view does")
-        self._callers[id(array)] = operand
-        return array
 
     def allocate(self, dtype: str, like: Array | None = None) -> Array:
         """A new result, with the call's shape or that of the input `like`, and the inputs' order in memory."""

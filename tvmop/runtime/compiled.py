@@ -1,12 +1,17 @@
-"""A kernel that is in memory."""
+"""Kernels that are in memory."""
 
 import ctypes
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
 
+from tvmop import dtypes
 from tvmop.cuda_abi import copy_symbol
 from tvmop.interface import Kernel
 from tvmop.promotion import Signature
+from tvmop.runtime.cpu import native
 from tvmop.runtime.cpu.native import address_in
+from tvmop.tensor_abi import Program
 
 
 class Compiled(NamedTuple):
@@ -21,3 +26,25 @@ class Compiled(NamedTuple):
 def locate(kernel: Kernel, shared: ctypes.CDLL, target: str) -> Compiled:
     copies = address_in(shared, copy_symbol("float32")) if target == "cuda" else 0
     return Compiled(*kernel, address_in(shared, kernel.symbol), copies)
+
+
+class Loaded:
+    """The program of an op over tensors, with the shared object that holds its kernels."""
+
+    def __init__(self, program: Program, open_shared: Callable[[], ctypes.CDLL], target: str) -> None:
+        self.program, self._open_shared, self.target = program, open_shared, target
+        self.plans: dict[Any, Any] = {}
+
+    @cached_property
+    def shared(self) -> ctypes.CDLL:
+        return self._open_shared()
+
+    def address(self, symbol: str) -> int:
+        return address_in(self.shared, symbol)
+
+    def copy_kernel(self, dtype: str) -> Compiled:
+        """The elementwise identity, for values of `dtype`."""
+        if self.target == "cpu":
+            return Compiled("move", (dtype,), (dtype,), 0, native.address(f"move_{dtypes.itemsize(dtype)}"), 0)
+        dtype = dtypes.compute_type(dtype) if dtype in dtypes.FLOATS else "int64"
+        return locate(Kernel(copy_symbol(dtype), (dtype,), (dtype,), 0), self.shared, self.target)

@@ -12,7 +12,7 @@ from tvmop import dtypes, machine, promotion
 from tvmop.errors import LibraryError
 from tvmop.interface import GRADIENT_SUFFIX, Variant
 from tvmop.runtime import manifest
-from tvmop.runtime.compiled import Compiled, locate
+from tvmop.runtime.compiled import Compiled, Loaded, locate
 from tvmop.runtime.cpu import native
 from tvmop.runtime.op import Op
 
@@ -29,15 +29,15 @@ class Registered(NamedTuple):
     symbol: str
     op: Op
     variant: Variant
+    attrs: dict[str, Any]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run this kernel, on arguments of its dtypes."""
         for name, arg, dtype in zip(self.op.interface.parameters.arguments, args, self.variant.inputs, strict=False):
             if hasattr(arg, "dtype") and dtypes.name_of(arg.dtype) != dtype:
                 raise TypeError(f"{self.name}: this kernel takes {name} as {dtype}, not {arg.dtype}")
-        return self.op(
-            *args, **dict(zip(self.op.interface.parameters.attrs, self.variant.attrs, strict=True)), **kwargs
-        )
+        given = list(self.attrs)[: max(0, len(args) - len(self.variant.inputs))]
+        return self.op(*args, **({name: v for name, v in self.attrs.items() if name not in given} | kwargs))
 
 
 class Library:
@@ -102,7 +102,8 @@ class Library:
             raise LookupError(self._no_such_op(name))
         op = getattr(self, name)
         parameters = op.interface.parameters
-        variants = op.overloads(parameters.bind(parameters.arguments, attrs)[1]).variants
+        static = parameters.bind(parameters.arguments, attrs)[1]
+        variants = op.overloads(op.interface.variants[0].attrs if op.interface.arrangement else static).variants
         try:
             key: Any = tuple(map(dtypes.name_of, dtype)) if isinstance(dtype, tuple | list) else dtypes.name_of(dtype)
         except TypeError:
@@ -116,7 +117,15 @@ class Library:
                 f"{promotion.describe([v.inputs for v in variants])}; ndim {list(op.interface.ndim)}; "
                 f"targets {list(op.targets)}"
             )
-        return Registered(name, key, ndim, target, op.symbols[matches[0], "call"].symbol, op, matches[0])
+        found = op.symbols[matches[0], "call"]
+        if isinstance(found, str):  # of an op over tensors, the last kernel
+            steps = manifest.decode_program(found, target).steps
+            symbol = next((schedule.symbol for step in steps[::-1] for schedule in step.schedules.values()), "")
+        else:
+            symbol = found.symbol
+        return Registered(
+            name, key, ndim, target, symbol, op, matches[0], dict(zip(parameters.attrs, static, strict=True))
+        )
 
 
 class LibraryOp(Op):
@@ -138,7 +147,7 @@ class LibraryOp(Op):
         name = self.__name__.replace(GRADIENT_SUFFIX, "")
         return NotImplementedError(f"{name}: derivatives of order {order} were not built; define it with order={order}")
 
-    def _find_kernel(self, variant: Variant, role: str, target: str) -> Compiled:
+    def _find_kernel(self, variant: Variant, role: str, target: str) -> Compiled | Loaded:
         if target not in self.targets:
             fix = "`make cuda`" if self._library._folder == BUILTIN else "`tvmop build --target cpu,cuda`"
             raise LibraryError(
@@ -146,7 +155,10 @@ class LibraryOp(Op):
             )
         if (variant, role) not in self.symbols:
             raise self._not_built()
-        return locate(self.symbols[variant, role], self._library._shared[target], target)
+        found, shared = self.symbols[variant, role], self._library._shared[target]
+        if isinstance(found, str):
+            return Loaded(manifest.decode_program(found, target), lambda: shared, target)
+        return locate(found, shared, target)
 
     def _compose(self, symbol: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if self._library._folder != BUILTIN:

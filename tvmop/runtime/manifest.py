@@ -6,35 +6,63 @@ from typing import Any
 
 from tvmop.errors import LibraryError
 from tvmop.interface import Interface, Kernel, Parameters, Variant, freeze
+from tvmop.tensor_abi import Check, Program, Schedule, Step, Tensor
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "manifest.json"
 Record = dict[str, Any]
 
 
-def encode_op(interface: Interface, kernels: dict[tuple[Variant, str], Kernel], targets: tuple[str, ...]) -> Record:
+def encode_op(interface: Interface, kernels: dict[tuple[Variant, str], Any], targets: tuple[str, ...]) -> Record:
+    """`kernels` holds Kernels, or for an op over tensors the texts of its programs."""
     parameters = interface.parameters
+    names = {k: k.symbol if isinstance(k, Kernel) else f"program{i}" for i, k in enumerate(kernels.values())}
     variants = [
-        {**variant._asdict(), "kernels": {role: kernel.symbol for (v, role), kernel in kernels.items() if v == variant}}
+        {**variant._asdict(), "kernels": {role: names[kernel] for (v, role), kernel in kernels.items() if v == variant}}
         for variant in interface.variants
     ]
     fields = {name: value for name, value in interface._asdict().items() if name != "parameters"}
     return fields | {
         "arguments": parameters.arguments, "defaults": parameters.defaults, "attrs": parameters.attrs,
         "targets": targets, "variants": variants,
-        "kernels": {kernel.symbol: kernel[1:] for kernel in kernels.values()},
+        "kernels": {name: kernel[1:] if isinstance(kernel, Kernel) else kernel for kernel, name in names.items()},
     }  # fmt: skip
 
 
-def decode_op(name: str, record: Record) -> tuple[Interface, dict[tuple[Variant, str], Kernel]]:
+def decode_op(name: str, record: Record) -> tuple[Interface, dict[tuple[Variant, str], Any]]:
     variants, kernels = [], {}
     for entry in record["variants"]:
         variants.append(Variant(*(freeze(entry[field]) for field in Variant._fields)))
         for role, symbol in entry["kernels"].items():
-            kernels[variants[-1], role] = Kernel(symbol, *freeze(record["kernels"][symbol]))
-    fields = {field: freeze(record[field]) for field in Interface._fields if field not in ("parameters", "variants")}
+            found = record["kernels"][symbol]
+            kernels[variants[-1], role] = found if isinstance(found, str) else Kernel(symbol, *freeze(found))
+    fields = {field: freeze(record[field]) for field in Interface._fields if field in record and field != "variants"}
     parameters = Parameters(name, record["arguments"], record["defaults"], record["attrs"])
     return Interface(parameters, variants=tuple(variants), **fields), kernels
+
+
+def encode_programs(programs: dict[str, Program]) -> str:
+    """A text inside the manifest, so that loading a library parses only the programs that are used."""
+    return json.dumps(programs, separators=(",", ":"))
+
+
+def decode_program(text: str, target: str) -> Program:
+    return _program(freeze(json.loads(text)[target]))
+
+
+def _program(record: tuple[Any, ...]) -> Program:
+    def step(fields: Any) -> Step:
+        found = Step(*freeze(fields))
+        return found._replace(schedules={key: Schedule(*freeze(own)) for key, own in found.schedules.items()})
+
+    program = Program(*record)
+    return program._replace(
+        tensors=tuple(Tensor(*fields) for fields in program.tensors),
+        checks=tuple(Check(*fields) for fields in program.checks),
+        steps=tuple(map(step, program.steps)),
+        combiners={key: step(fields) for key, fields in program.combiners.items()},
+        fallback=program.fallback and (program.fallback[0], _program(program.fallback[1])),
+    )
 
 
 def read(folder: str) -> Record:

@@ -12,8 +12,8 @@ from tvmop import dtypes
 from tvmop.interface import Interface, graded_outputs
 from tvmop.promotion import Given
 from tvmop.runtime import replay, spaces
-from tvmop.runtime.call import Call, broadcast_shape, require_natural
-from tvmop.runtime.spaces import Array
+from tvmop.runtime.call import Arguments, Call, broadcast_shape, require_natural
+from tvmop.runtime.spaces import Array, Space
 from tvmop.runtime.spec import Spec
 
 if TYPE_CHECKING:
@@ -26,20 +26,22 @@ def forward(op: Op, key: Any, args: Sequence[Any], /, *, out: Any = None, **kwar
     interface = op.interface
     operands, attrs = interface.parameters.bind(args, kwargs)
     overloads, count = op.overloads(attrs), len(interface.variants[0].outputs)
-    outs = _one_each(interface, out, count, "out", "result")
+    outs = one_each(interface, out, count, "out", "result")
     space = spaces.space_of((*operands, *outs))
     if space is spaces.NUMPY and any(map(spaces.is_labelled, (*operands, *outs))):
         return _through_ufunc(op, attrs, operands, None if out is None else tuple(outs))
-    if space is not spaces.NUMPY and out is None:
-        tracked = space.track(op, operands, dict(zip(interface.parameters.attrs, attrs, strict=True)))
-        if tracked is not None:
-            return tracked
+    if out is None and (result := tracked(op, space, operands, attrs)) is not None:
+        return result
     call = Call(overloads, space, operands)
     theirs = {k: call.output(outs[k], "out", call.variant.outputs[k]) for k in range(count) if outs[k] is not None}
     call.broadcast_to([array.shape for array in theirs.values()])
     outputs = [theirs[k] if k in theirs else call.allocate(dtype) for k, dtype in enumerate(call.variant.outputs)]
     call.run(op.kernel(call.variant, "call", space.target), call.inputs, outputs, list(theirs))
-    return _conclude(op, key, call, args, _pack(interface, outputs))
+    return _conclude(op, key, call, args, pack(interface, outputs))
+
+
+def tracked(op: Op, space: Space, operands: Sequence[Any], attrs: tuple[Any, ...]) -> Any:
+    return space.track(op, operands, dict(zip(op.interface.parameters.attrs, attrs, strict=True)))
 
 
 def _through_ufunc(op: Op, attrs: tuple[Any, ...], operands: Sequence[Any], outs: tuple[Any, ...] | None) -> Any:
@@ -68,14 +70,8 @@ def backward(
     output: Any = None,
     **kwargs: Any,
 ) -> Any:
-    interface, names = op.interface, op.interface.parameters.arguments
-    operands, attrs = interface.parameters.bind(grad_and_args[1:], kwargs)
-    grads, outs = (
-        _per_result(interface, grad_and_args[0], "grad"),
-        _one_each(interface, out, len(names), "out", "argument"),
-    )
-    if accumulate and out is None:
-        raise ValueError(f"{interface.name}: accumulate=True needs the arrays to add to, as out=")
+    interface = op.interface
+    operands, attrs, grads, outs = backward_arguments(interface, grad_and_args, out, accumulate, kwargs)
     space = spaces.space_of((*operands, *grads, *outs))
     call = Call(op.overloads(attrs), space, operands)
     upstream = [
@@ -84,16 +80,17 @@ def backward(
         else call.expect(grads[k], "grad", call.shape, "the result")
         for k in graded_outputs(interface.variants)
     ]
-    for saved in () if output is None else _per_result(interface, output, "output"):
+    for saved in () if output is None else per_result(interface, output, "output"):
         call.expect(saved, "output", call.shape, "the result")
 
     variant = interface.gradient_variant(call.variant)
-    positions = interface.differentiable if variant else ()
-    movable = [i for i in positions if call.given[i] is float or call.given[i] in dtypes.FLOATS]
-    for i, given in enumerate(outs):
-        if given is not None and i not in movable:
-            raise ValueError(f"{interface.name}: {names[i]} has no gradient, so out[{i}] must be None")
-    gradients = {i: _gradient_array(call, i, names[i], outs[i]) for i in _positions(interface, wrt) if i in movable}
+    positions = interface.differentiable
+    gradients = {
+        i: call.allocate(dtypes.name_of(call.inputs[i].dtype), like=call.inputs[i])
+        if outs[i] is None
+        else gradient_out(call, i, outs[i])
+        for i in movable(call, wrt, outs)
+    }
     values = [call.allocate(dtype) for dtype in call.variant.outputs] if with_value else []
     if variant is not None:
         theirs = [positions.index(i) for i in gradients if outs[i] is not None]
@@ -101,9 +98,35 @@ def backward(
         call.run(kernel, upstream + call.inputs, [*map(gradients.get, positions), *values], theirs, accumulate)
     elif with_value:
         call.run(op.kernel(call.variant, "call", space.target), call.inputs, values)
-    result = tuple(map(gradients.get, range(len(names))))
+    result = per_argument(interface, gradients)
     key = key if variant and not interface.returns_tuple else None
-    return _conclude(op, key, call, grad_and_args, (_pack(interface, values), result) if with_value else result)
+    return _conclude(op, key, call, grad_and_args, (pack(interface, values), result) if with_value else result)
+
+
+def backward_arguments(
+    interface: Interface, grad_and_args: Sequence[Any], out: Any, accumulate: bool, kwargs: dict[str, Any]
+) -> tuple[Sequence[Any], tuple[Any, ...], list[Any], list[Any]]:
+    """The operands, the attributes, a gradient per result, and an `out` per argument."""
+    operands, attrs = interface.parameters.bind(grad_and_args[1:], kwargs)
+    outs = one_each(interface, out, interface.positional or len(operands), "out", "argument")
+    if accumulate and out is None:
+        raise ValueError(f"{interface.name}: accumulate=True needs the arrays to add to, as out=")
+    return operands, attrs, per_result(interface, grad_and_args[0], "grad"), outs
+
+
+def per_argument(interface: Interface, gradients: dict[int, Any]) -> tuple[Any, ...]:
+    return tuple(map(gradients.get, range(interface.positional or len(interface.parameters.arguments))))
+
+
+def movable(call: Arguments, wrt: Any, outs: Sequence[Any]) -> list[int]:
+    """The arguments whose gradients are to be computed."""
+    interface, names = call.interface, call.interface.parameters.arguments
+    positions = interface.differentiable if interface.gradient_variant(call.variant) else ()
+    floats = [i for i in positions if call.given[i] is float or call.given[i] in dtypes.FLOATS]
+    for i, given in enumerate(outs):
+        if given is not None and i not in floats:
+            raise ValueError(f"{interface.name}: {names[i]} has no gradient, so out[{i}] must be None")
+    return [i for i in _positions(interface, wrt) if i in floats]
 
 
 def _positions(interface: Interface, wrt: Any) -> list[int]:
@@ -119,21 +142,22 @@ def _positions(interface: Interface, wrt: Any) -> list[int]:
         raise ValueError(f"{interface.name}: wrt={wrt!r} must list positions or names among {names}") from None
 
 
-def _gradient_array(call: Call, i: int, name: str, given: Any) -> Array:
-    source = call.inputs[i]
-    if given is None:
-        return call.allocate(dtypes.name_of(source.dtype), like=source)
-    array = call.output(given, f"out[{i}]", dtypes.name_of(source.dtype))
-    if array.shape != source.shape:
-        raise ValueError(f"{call.name}: out[{i}] has shape {array.shape}, but {name} has shape {source.shape}")
-    return array
+def gradient_out(call: Arguments, i: int, given: Any) -> Array:
+    source, name = call.inputs[i], call.interface.parameters.arguments[i]
+    return call.shaped(call.output(given, f"out[{i}]", dtypes.name_of(source.dtype)), f"out[{i}]", source.shape, name)
+
+
+def tangent_arguments(
+    interface: Interface, primals: Sequence[Any], tangents: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Sequence[Any], tuple[Any, ...]]:
+    if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list) and len(primals) == len(tangents)):
+        raise TypeError(f"{interface.name}: jvp takes a tuple of arguments, and a tuple with a tangent for each")
+    return interface.parameters.bind(primals, kwargs)
 
 
 def tangent(op: Op, primals: Sequence[Any], tangents: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     interface, names = op.interface, op.interface.parameters.arguments
-    if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list) and len(primals) == len(tangents)):
-        raise TypeError(f"{interface.name}: jvp takes a tuple of arguments, and a tuple with a tangent for each")
-    operands, attrs = interface.parameters.bind(primals, kwargs)
+    operands, attrs = tangent_arguments(interface, primals, tangents, kwargs)
     space = spaces.space_of((*operands, *tangents))
     call = Call(op.overloads(attrs), space, operands)
     variant, graded = call.variant, graded_outputs(interface.variants)
@@ -149,19 +173,23 @@ def tangent(op: Op, primals: Sequence[Any], tangents: Sequence[Any], kwargs: dic
         slopes = {k: call.allocate(variant.outputs[k]) for k in graded if variant.outputs[k] in dtypes.FLOATS}
         inputs = call.inputs + [given.get(i, _ZERO) for i in interface.differentiable]
         call.run(op.kernel(variant, "tangent", space.target), inputs, [*values, *map(slopes.get, graded)])
-    return call.export((_pack(interface, values), _pack(interface, list(map(slopes.get, range(len(values)))))))
+    return call.export((pack(interface, values), pack(interface, list(map(slopes.get, range(len(values)))))))
 
 
 def infer(op: Op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     interface = op.interface
     operands, attrs = interface.parameters.bind(args, kwargs)
     scalars = [type(x) in (int, float) for x in operands]
+    given = kinds_of(interface, operands)
+    shape = broadcast_shape(interface, [tuple(np.shape(x)) for x in operands], scalars)
+    return pack(interface, [Spec(shape, dtype) for dtype in op.overloads(attrs).select(given).outputs])
+
+
+def kinds_of(interface: Interface, operands: Sequence[Any]) -> tuple[Given, ...]:
     try:
-        given = tuple(map(_given, operands))
+        return tuple(map(_given, operands))
     except TypeError as error:
         raise TypeError(f"{interface.name}: {error}") from None
-    shape = broadcast_shape(interface, [tuple(np.shape(x)) for x in operands], scalars)
-    return _pack(interface, [Spec(shape, dtype) for dtype in op.overloads(attrs).select(given).outputs])
 
 
 def _given(operand: Any) -> Given:
@@ -178,7 +206,7 @@ def _conclude(op: Op, key: Any, call: Call, operands: Sequence[Any], result: Any
     return call.export(result)
 
 
-def _one_each(interface: Interface, given: Any, count: int, role: str, per: str) -> list[Any]:
+def one_each(interface: Interface, given: Any, count: int, role: str, per: str) -> list[Any]:
     if given is None:
         return [None] * count
     entries = list(given) if isinstance(given, tuple | list) else [given]
@@ -187,11 +215,11 @@ def _one_each(interface: Interface, given: Any, count: int, role: str, per: str)
     return entries
 
 
-def _per_result(interface: Interface, given: Any, role: str) -> list[Any]:
+def per_result(interface: Interface, given: Any, role: str) -> list[Any]:
     if not interface.returns_tuple:
         return [given]
-    return _one_each(interface, given, len(interface.variants[0].outputs), role, "result")
+    return one_each(interface, given, len(interface.variants[0].outputs), role, "result")
 
 
-def _pack(interface: Interface, results: Sequence[Any]) -> Any:
+def pack(interface: Interface, results: Sequence[Any]) -> Any:
     return tuple(results) if interface.returns_tuple else results[0]

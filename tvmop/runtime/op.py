@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Sequence
 from functools import cached_property
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy import ndarray
 from tvmop import dtypes
 from tvmop.interface import Interface, Variant
 from tvmop.runtime import modes, replay
-from tvmop.runtime.compiled import Compiled
+from tvmop.runtime.compiled import Compiled, Loaded
 from tvmop.runtime.overloads import Overloads
 
 # While the product of the operands' sizes is below this, NumPy's dispatch is quicker than a plan of our own.
@@ -25,11 +26,13 @@ class Op:
     """An operator with NumPy's broadcasting and promotion, and its derivatives."""
 
     interface: Interface
+    targets: tuple[str, ...] = ("cpu", "cuda")
 
     def __init__(self) -> None:
         self._overloads: dict[tuple[Any, ...], Overloads] = {}
-        self._kernels: dict[tuple[Variant, str, str], Compiled] = {}
+        self._kernels: dict[tuple[Variant, str, str], Compiled | Loaded] = {}
         self.replays: dict[Any, replay.Replay] = {}
+        self.bindings: dict[Any, Any] = {}  # of an op over tensors
         # What `__call__` needs to hand a call straight to NumPy. The first call on NumPy arrays sets them.
         self._arity = -1
         self._ufunc: Any = None
@@ -40,14 +43,14 @@ class Op:
         """The op (grads..., args...) -> each element's gradients. Its own `vjp` gives second derivatives."""
         raise NotImplementedError
 
-    def _find_kernel(self, variant: Variant, role: str, target: str) -> Compiled:
+    def _find_kernel(self, variant: Variant, role: str, target: str) -> Compiled | Loaded:
         raise NotImplementedError
 
     def _compose(self, symbol: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """This op as part of the formula that `symbol` belongs to."""
         raise NotImplementedError
 
-    def kernel(self, variant: Variant, role: str = "call", target: str = "cpu") -> Compiled:
+    def kernel(self, variant: Variant, role: str = "call", target: str = "cpu") -> Any:
         key = (variant, role, target)
         return self._kernels.get(key) or self._kernels.setdefault(key, self._find_kernel(*key))
 
@@ -56,9 +59,15 @@ class Op:
             attrs, Overloads(self.interface, attrs, self.kernel)
         )
 
+    @cached_property
+    def _modes(self) -> Any:
+        return import_module("tvmop.runtime.tensor.modes") if self.interface.forms else modes
+
     @property
     def ufunc(self) -> np.ufunc:
         """The op as a numpy.ufunc, with the same results. Static attributes have their default values."""
+        if self.interface.forms:
+            raise AttributeError(f"{self.interface.name} works on whole tensors, so it has no ufunc")
         return self.overloads(self.interface.parameters.default_attrs).ufunc
 
     @cached_property
@@ -86,14 +95,14 @@ class Op:
                             return result
                     except (TypeError, ValueError, OverflowError):
                         pass  # the general path knows more cases, and words its errors better
-        key = None if kwargs else replay.key_of("call", args)
-        if known := self.replays.get(key):
-            return known(args)
+        key = replay.key_of("call", args, kwargs)
+        if (known := self.replays.get(key)) and (result := known(args)) is not replay.FAILED:
+            return result
         for operand in (*args, *kwargs.values()):
             if hasattr(type(operand), "__tvmop_apply__"):
                 return self._compose(operand, args, kwargs)
-        result = modes.forward(self, key, args, **kwargs)
-        if key is not None and self._ufunc is None:
+        result = self._modes.forward(self, key, args, **kwargs)
+        if key is not None and self._ufunc is None and not self.interface.forms:
             self._allow_ufunc_calls()
         return result
 
@@ -112,7 +121,7 @@ class Op:
         wrt: the positions or names of the arguments to differentiate. The rest are not computed.
         out: a tuple with an array or None for each argument.
         accumulate: add to `out`, instead of overwriting it.
-        output: the forward result, if it was kept. A formula recomputes it in the same pass.
+        output: the forward result, if it was kept. A formula over scalars recomputes it in the same pass.
         """
         return self._backward(False, (grad, *args), wrt, kwargs)
 
@@ -121,18 +130,19 @@ class Op:
         return self._backward(True, (grad, *args), wrt, kwargs)
 
     def _backward(self, with_value: bool, operands: tuple[Any, ...], wrt: Any, kwargs: dict[str, Any]) -> Any:
-        plain = not kwargs and type(wrt) in _PLAIN_WRT
-        key = replay.key_of((with_value, wrt if wrt is None else repr(wrt)), operands) if plain else None
-        known = self.replays.get(key)
-        return known(operands) if known else modes.backward(self, key, with_value, operands, wrt=wrt, **kwargs)
+        plain = type(wrt) in _PLAIN_WRT
+        key = replay.key_of((with_value, wrt if wrt is None else repr(wrt)), operands, kwargs) if plain else None
+        if (known := self.replays.get(key)) and (result := known(operands)) is not replay.FAILED:
+            return result
+        return self._modes.backward(self, key, with_value, operands, wrt=wrt, **kwargs)
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], /, **kwargs: Any) -> tuple[Any, Any]:
         """The result, and its derivative along `tangents`: one per argument, None for zero."""
-        return modes.tangent(self, primals, tangents, kwargs)
+        return self._modes.tangent(self, primals, tangents, kwargs)
 
     def infer(self, *args: Any, **kwargs: Any) -> Any:
         """The `Spec` of the result, for arguments that are specs, arrays or scalars. Nothing is computed."""
-        return modes.infer(self, args, kwargs)
+        return self._modes.infer(self, args, kwargs)
 
 
 def _are_alike(args: Sequence[Any]) -> bool:

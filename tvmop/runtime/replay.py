@@ -10,12 +10,19 @@ from numpy import ndarray
 from tvmop.runtime.cpu import launch
 
 _CAPACITY = 256
+_PLAIN_KEYWORDS = frozenset({int, bool, str, tuple, type(None)})
+FAILED = object()  # what a replay returns if the call must be made in full, to find its error
 Replay = Callable[[Sequence[Any]], Any]
 
 
-def key_of(tag: Any, operands: Sequence[Any]) -> tuple[Any, ...] | None:
+def key_of(tag: Any, operands: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...] | None:
     """What decides everything about a call, or None if it has operands of other kinds."""
     key = [tag]
+    for name in keywords:
+        value = keywords[name]
+        if type(value) not in _PLAIN_KEYWORDS or (type(value) is tuple and not all(type(v) is int for v in value)):
+            return None
+        key += name, value, type(value)
     for x in operands:
         if type(x) is ndarray:
             key += x.shape, x.strides, x.dtype
@@ -36,7 +43,7 @@ def remember(
         return
     execute, specs = launch.prepare(*launched), [(array.shape, array.dtype) for array in fresh]
     scalars = {i: inputs[i] for i, x in enumerate(operands) if type(x) is not ndarray}
-    rebuild, empty = _builder(result, [id(array) for array in fresh]), np.empty
+    rebuild, empty = builder(result, [id(array) for array in fresh]), np.empty
 
     def replay(arrays: Sequence[Any]) -> Any:
         if scalars:
@@ -47,12 +54,17 @@ def remember(
         execute((*arrays, *results))
         return rebuild(results)
 
-    if len(replays) >= _CAPACITY:
-        replays.clear()
-    replays[key] = replay
+    keep(replays, key, replay)
 
 
-def _builder(model: Any, ids: list[int]) -> Callable[[list[ndarray]], Any]:
+def keep(cache: dict[Any, Any], key: Any, value: Any) -> Any:
+    if len(cache) >= _CAPACITY:
+        cache.clear()
+    cache[key] = value
+    return value
+
+
+def builder(model: Any, ids: list[int]) -> Callable[[list[ndarray]], Any]:
     """A function that arranges new arrays as those with `ids` are arranged in `model`."""
     if model is None:
         return lambda _: None
@@ -61,5 +73,5 @@ def _builder(model: Any, ids: list[int]) -> Callable[[list[ndarray]], Any]:
         return itemgetter(index) if model.ndim else lambda arrays: arrays[index][()]
     if list(map(id, model)) == ids and all(array.ndim for array in model):
         return tuple
-    parts = [_builder(part, ids) for part in model]
+    parts = [builder(part, ids) for part in model]
     return lambda arrays: tuple([part(arrays) for part in parts])

@@ -48,6 +48,17 @@ class Space:
     def empty(self, shape: Shape, dtype: np.dtype, order: Sequence[int] | None) -> Array:
         return empty_in_order(np.empty, shape, dtype, order)
 
+    def zeros(self, shape: Shape, dtype: np.dtype, order: Sequence[int] | None) -> Array:
+        return empty_in_order(np.zeros, shape, dtype, order)
+
+    def resident(self, array: Array) -> Array:
+        """An array of this space, or one on the host, where a kernel can read it."""
+        return array
+
+    def to_host(self, array: Array) -> np.ndarray:
+        """The values of an array that this space allocated. On a device, this waits for them."""
+        return array
+
     def copy(self, array: Array) -> Array:
         return array.copy("K")
 

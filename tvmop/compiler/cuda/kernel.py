@@ -12,20 +12,23 @@ from tvm import s_tir, te, tirx
 from tvm.tirx.build import codegen_build
 
 from tvmop import dtypes
-from tvmop.compiler.cuda import formats, scalar
+from tvmop.compiler.cuda import formats, nest, scalar
 from tvmop.compiler.cuda.access import Access, Statements, assign, block, first_of, let, loop, registers, rotate
 from tvmop.compiler.specialise import specialise
-from tvmop.compiler.units import Unit
+from tvmop.compiler.units import NestUnit
 from tvmop.cuda_abi import LANES, RANK, THREADS, Axis, Launch, Operand
-from tvmop.schedules import elementwise
+from tvmop.schedules import elementwise, families
 
 _KERNEL = "tvmop_kernel"
 _BODY = f"{_KERNEL}_body"
 _DEVICE_KERNEL_LAUNCH = 2
 
 
-def module_source(units: Sequence[Unit]) -> str:
-    """One translation unit, with a kernel for each of `units`."""
+def module_source(units: Sequence[Any]) -> str:
+    """One translation unit, with a kernel for each of `units`, which are all of one kind."""
+    if isinstance(units[0], NestUnit):
+        kernels = (nest.kernel_source(unit.symbol, families.written(unit.job, unit.flavour, 0)) for unit in units)
+        return "\n".join(["#include <cuda_fp16.h>", "#include <stdint.h>", *kernels])
     used = {dtype for unit in units for dtype in (*unit.function.inputs, *unit.function.output_types)}
     parts = [*map(formats.source, sorted(used))]
     for symbol, function, sums in units:

@@ -9,17 +9,14 @@ from functools import partial
 from pathlib import Path
 
 from tvmop.compiler import store, toolchain
-from tvmop.compiler.units import Unit, compiler_digest
-from tvmop.cuda_abi import copy_symbol
+from tvmop.compiler.units import NestUnit, Unit, compiler_digest
+from tvmop.cuda_abi import COPIED_AS, copy_symbol
 from tvmop.errors import BuildError
 from tvmop.language import graph
 from tvmop.language.graph import Function
 
 DEFAULT_ARCHITECTURES = ("sm_80", "sm_90")
-_COPIES = [
-    Unit(copy_symbol(dtype), Function((dtype,), graph.parameters([dtype])), sums=True)
-    for dtype in ("float32", "float64")
-]
+_COPIES = [Unit(copy_symbol(dtype), Function((dtype,), graph.parameters([dtype])), sums=True) for dtype in COPIED_AS]
 
 
 def find() -> str:
@@ -48,7 +45,7 @@ def compile_image(source: Path, image: Path, archs: Sequence[str]) -> None:
     toolchain.run([find(), "--fatbin", "-std=c++17", "-w", "-Xfatbin=-compress-all", *targets, "-o", image, source])
 
 
-def objects(modules: Iterable[Sequence[Unit]], archs: Sequence[str], progress: bool) -> list[Path]:
+def objects(modules: Iterable[Sequence[Unit | NestUnit]], archs: Sequence[str], progress: bool) -> list[Path]:
     """An object for each group of units, and one for the copy kernels. nvcc is slow to start, hence the groups."""
     folder, paths = store.folder("cuda"), {}
     for units in (_COPIES, *filter(None, modules)):
@@ -64,7 +61,7 @@ def objects(modules: Iterable[Sequence[Unit]], archs: Sequence[str], progress: b
     return list(paths)
 
 
-def _compile(source: str, units: Sequence[Unit], archs: Sequence[str], path: Path) -> None:
+def _compile(source: str, units: Sequence[Unit | NestUnit], archs: Sequence[str], path: Path) -> None:
     """Each kernel's symbol labels the image that holds it, in the section where CUDA's tools look."""
     with store.writing(path) as draft:
         draft.with_name("kernels.cu").write_text(source)

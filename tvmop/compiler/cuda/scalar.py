@@ -28,10 +28,10 @@ def stored_as(dtype: str) -> str:
 
 def device_function(name: str, function: Function, *, inline: bool = True) -> str:
     """name(inputs...) returns a single result. With more, it is name(inputs..., output pointers..., wanted)."""
-    emitter = _ScalarEmitter(len(function.outputs))
+    emitter = ScalarEmitter(len(function.outputs))
     emitter.body(specialise(function, FEATURES))
-    parameters = [f"{_type(stored_as(dtype))} input{i}" for i, dtype in enumerate(function.inputs)]
-    results = [_type(stored_as(dtype)) for dtype in function.output_types]
+    parameters = [f"{c_type(stored_as(dtype))} input{i}" for i, dtype in enumerate(function.inputs)]
+    results = [c_type(stored_as(dtype)) for dtype in function.output_types]
     if len(results) > 1:
         parameters += [*(f"{result}* output{i}" for i, result in enumerate(results)), "int64_t wanted"]
     qualifier, result = "__forceinline__" if inline else "__noinline__", results[0] if len(results) == 1 else "void"
@@ -39,11 +39,11 @@ def device_function(name: str, function: Function, *, inline: bool = True) -> st
     return "\n".join([header, *emitter.declarations, *emitter.lines, "}", ""])
 
 
-def _type(dtype: str) -> str:
+def c_type(dtype: str) -> str:
     return "bool" if dtype == "bool" else _FLOATS.get(dtype) or f"{stored_as(dtype)}_t"
 
 
-class _ScalarEmitter(Emitter):
+class ScalarEmitter(Emitter):
     def __init__(self, outputs: int) -> None:
         super().__init__()
         self.outputs = outputs
@@ -51,19 +51,19 @@ class _ScalarEmitter(Emitter):
 
     def _let(self, dtype: str, expression: str) -> str:
         name = self.fresh("v")
-        self.lines.append(f"const {_type(dtype)} {name} = {expression};")
+        self.lines.append(f"const {c_type(dtype)} {name} = {expression};")
         return name
 
     def constant(self, node: Node) -> str:
         """As bits: a decimal would have to round, and has no way to say NaN."""
-        return f"{_FROM_BITS.get(node.dtype) or _type(node.dtype)}({int.from_bytes(node.attr, 'little'):#x}ull)"
+        return f"{_FROM_BITS.get(node.dtype) or c_type(node.dtype)}({int.from_bytes(node.attr, 'little'):#x}ull)"
 
     def instruction(self, op: str, dtype: str, operand_type: str, args: Sequence[str], attr: Any = None) -> str:
         match op:
             case "select":
                 expression = f"{args[0]} ? {args[1]} : {args[2]}"
             case "bitcast":
-                expression = f"{_FROM_BITS.get(dtype) or _TO_BITS.get(operand_type) or _type(dtype)}({args[0]})"
+                expression = f"{_FROM_BITS.get(dtype) or _TO_BITS.get(operand_type) or c_type(dtype)}({args[0]})"
             case "cast":
                 expression = _cast(args[0], operand_type, dtype)
             case "lookup":
@@ -85,7 +85,7 @@ class _ScalarEmitter(Emitter):
 
     def variable(self, dtype: str) -> str:
         name = self.fresh("variable")
-        self.declarations.append(f"{_type(dtype)} {name} = 0;")
+        self.declarations.append(f"{c_type(dtype)} {name} = 0;")
         return name
 
     def assign(self, variable: str, dtype: str, value: str) -> None:
@@ -120,7 +120,7 @@ def _cast(value: str, source: str, target: str) -> str:
         return f"__half_as_ushort(__float2half_rn({value}))"
     if source in _FLOATS and target in dtypes.INTEGERS and dtypes.itemsize(target) < 4:
         value = f"int32_t({value})"  # wrap, as NumPy does, rather than saturate
-    return f"{_type(target)}({value})"
+    return f"{c_type(target)}({value})"
 
 
 def _float_operation(op: str, dtype: str, args: Sequence[str]) -> str:

@@ -30,11 +30,9 @@ def prepare(
 ) -> Callable[[tuple[np.ndarray, ...]], None]:
     """A function that runs the kernel on any inputs and wanted outputs that are laid out as these are."""
     layouts = tuple([None if a is None else (a.shape, a.strides, a.dtype) for a in (*inputs, *outputs)])
-    count, driver = len(inputs), _driver()
+    count = len(inputs)
     words, accumulators = planner.plan(kernel, shape, layouts[:count], layouts[count:], accumulate)
-
-    def execute(arrays: tuple[np.ndarray, ...]) -> None:
-        driver(words, id(arrays) + _ITEMS_OFFSET, len(arrays), _DATA_OFFSET)
+    execute = driving(words)
 
     def execute_and_sum(arrays: tuple[np.ndarray, ...]) -> None:
         present = iter(arrays[count:])
@@ -49,6 +47,11 @@ def prepare(
             _finish(planes, a.strides, targets[a.output], bool(accumulate >> a.output & 1))
 
     return execute_and_sum if accumulators else execute
+
+
+def driving(words: bytes) -> Callable[[tuple[np.ndarray, ...]], None]:
+    driver = _driver()
+    return lambda arrays: driver(words, id(arrays) + _ITEMS_OFFSET, len(arrays), _DATA_OFFSET)
 
 
 @cache

@@ -5,7 +5,7 @@ broadcast, summed), steps before and after the kernel make up for it, in scratch
 """
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -147,7 +147,7 @@ class Program:
     ) -> None:
         width = region.width or 0
         extent = (0, 0, width, 0) if flat else (region.all_rows, not width, 0, width)
-        self.steps.append([function, option, guard, *extent, len(tiles), *map(self._slot, tiles)])
+        self.steps.append([function, option, guard, *extent, 3, len(tiles), *map(self._slot, tiles)])
 
     def _move(self, source: Tile, target: Tile, region: Region, guard: int = -1) -> None:
         self.call(native.address(f"move_{source.itemsize}"), [source, target], region, guard=guard)
@@ -164,13 +164,34 @@ class Program:
 
     def encode(self) -> "array[int]":
         tiling = self.tiling
-        tiles = [prod(level.count for level in levels) for levels in (tiling.outer, tiling.inner)]
-        header = [*tiles, tiling.groups, tiling.chunks, tiling.rows, tiling.columns]
-        plan = array("q", [*header, len(self.levels), len(self._slots), len(self.steps)])
-        plan.extend(level.count for level in self.levels)
-        for record in (*self._slots, *self.steps):
-            plan.extend(record)
-        return plan
+        counts = ([level.count for level in levels] for levels in (tiling.outer, tiling.inner))
+        return encode(
+            next(counts),
+            next(counts),
+            tiling.groups,
+            tiling.chunks,
+            self._slots,
+            self.steps,
+            (tiling.rows, tiling.columns),
+        )
+
+
+def encode(
+    outer: Sequence[int],
+    inner: Sequence[int],
+    groups: int,
+    chunks: int,
+    slots: Collection[Shape],
+    steps: Sequence[Sequence[int]],
+    tile: tuple[int, int] = (1, 1),
+    heap: tuple[int, int, int] = (abi.MAX_THREADS, 0, 0),
+) -> "array[int]":
+    """A plan with levels of these counts. `heap` is its THREADS, ARGUMENTS and HEAP_STRIDE."""
+    counts = [*outer, *inner][::-1]
+    plan = array("q", [prod(outer), prod(inner), groups, chunks, *tile, len(counts), len(slots), len(steps), *heap])
+    for record in (counts, *slots, *steps):
+        plan.extend(record)
+    return plan
 
 
 def _is_ready(tile: Tile, dtype: str, region: Region) -> bool:

@@ -73,3 +73,15 @@ def launch(ordinal: int, stream: int, image: int, symbol: str, blocks: int, para
     size = c_size_t(8 * count)
     extra = (c_void_p * 5)(_PARAMETERS, start, _PARAMETERS_SIZE, ctypes.addressof(size), _END)
     _call("cuLaunchKernel", _function(ordinal, image, symbol), blocks, 1, 1, THREADS, 1, 1, 0, stream, None, extra)
+
+
+def upload(ordinal: int, stream: int, target: int, source: int, size: int) -> None:
+    """The driver has read pageable memory by the time that this returns."""
+    with on_device(ordinal):
+        _call("cuMemcpyHtoDAsync_v2", c_void_p(target), c_void_p(source), c_size_t(size), c_void_p(stream))
+
+
+def download(ordinal: int, stream: int, target: int, source: int, size: int) -> None:
+    with on_device(ordinal):
+        _call("cuMemcpyDtoHAsync_v2", c_void_p(target), c_void_p(source), c_size_t(size), c_void_p(stream))
+        _call("cuStreamSynchronize", c_void_p(stream))

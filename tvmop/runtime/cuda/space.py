@@ -55,6 +55,24 @@ class CudaSpace(Space):
     def empty(self, shape: Shape, dtype: np.dtype, order: Sequence[int] | None) -> Array:
         return self.describe(self.allocate(shape, dtype, order))
 
+    def zeros(self, shape: Shape, dtype: np.dtype, order: Sequence[int] | None) -> Array:
+        array = self.empty(shape, dtype, order)
+        self.clear(array)
+        return array
+
+    def resident(self, array: Array) -> Array:
+        if type(array) is not np.ndarray:
+            return array
+        source = np.array(array, array.dtype.newbyteorder("="), order="C")
+        target = self.empty(source.shape, source.dtype, None)
+        driver.upload(self.ordinal, self.stream(), target.address, source.ctypes.data, source.nbytes)
+        return target
+
+    def to_host(self, array: Array) -> np.ndarray:
+        memory = np.empty(array.size, array.dtype)
+        driver.download(self.ordinal, self.stream(), memory.ctypes.data, array.address, memory.nbytes)
+        return np.lib.stride_tricks.as_strided(memory, array.shape, array.strides)
+
     def address(self, array: Array) -> int:
         return array.address
 

@@ -1,0 +1,70 @@
+"""softmax and its relatives, with SciPy's special values."""
+
+from typing import Any
+
+import numpy as np
+
+from tvmop.language.value import where
+from tvmop.registry.declare import SPECIAL, tensor_op
+from tvmop.registry.reductions import ROWS, reduced, squeezed, unsqueezed
+from tvmop.tensors.program import without_gradient
+from tvmop.tensors.tensor import Tensor
+
+_SAME = "(p,n)->(p,n)"
+
+
+def _shift(x: Tensor, axis: Any) -> Tensor:
+    """The largest element, which keeps the exponentials in range. The results do not depend on it."""
+    peak = reduced("peak", x, axis)
+    return without_gradient(where(abs(peak) < np.inf, peak, 0))
+
+
+def _powers(x: Tensor, axis: Any) -> Tensor:
+    return np.exp(x - _shift(x, axis))
+
+
+def _scale(x: Tensor, axis: Any) -> Tensor:
+    """A row of only -inf has no mass, so its gradients get none."""
+    total = reduced("sum", _powers(x, axis), axis)
+    return where(total > 0, 1 / total, total)
+
+
+def _log_of_total(x: Tensor, axis: Any) -> Tensor:
+    """The largest power is exactly 1. Leaving it out keeps the digits of a total that is barely more."""
+    powers = _powers(x, axis)
+    ones = reduced("sum", powers, axis, term=lambda power: (power == 1).astype(power.dtype))
+    return np.log1p(reduced("sum", powers, axis, term=lambda power: where(power == 1, 0, power)) + (ones - 1))
+
+
+@tensor_op(_SAME, SPECIAL, "softmax", keywords={"axis": None})
+def softmax(x: Tensor, axis: Any = -1) -> Tensor:
+    """exp(x) / sum(exp(x))."""
+    powers = np.exp(x - reduced("peak", x, axis))
+    return powers * (1 / reduced("sum", powers, axis))
+
+
+@softmax.backward(check=False)
+def _softmax_gradient(grad: Tensor, x: Tensor, *, output: Tensor, axis: Any) -> Tensor:
+    return output * (grad - reduced("sum", grad * output, axis))
+
+
+@tensor_op(_SAME, SPECIAL, "softmax", keywords={"axis": None})
+def log_softmax(x: Tensor, axis: Any = -1) -> Tensor:
+    """x - logsumexp(x)."""
+    return (x - _shift(x, axis)) - _log_of_total(x, axis)
+
+
+@log_softmax.backward(check=False)
+def _log_softmax_gradient(grad: Tensor, x: Tensor, *, axis: Any) -> Tensor:
+    return grad - _powers(x, axis) * (_scale(x, axis) * reduced("sum", grad, axis))
+
+
+@tensor_op(ROWS, SPECIAL, "reduction")
+def logsumexp(x: Tensor, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """log(sum(exp(x)))."""
+    return squeezed(_shift(x, axis) + _log_of_total(x, axis), axis, keepdims)
+
+
+@logsumexp.backward(check=False)
+def _logsumexp_gradient(grad: Tensor, x: Tensor, *, axis: Any, keepdims: bool) -> Tensor:
+    return _powers(x, axis) * (_scale(x, axis) * unsqueezed(grad, x.ndim, axis, keepdims))

@@ -1,0 +1,217 @@
+"""The inside of a kernel: its parameters (see tvmop.tensor_abi), its loops, and its tensors' addresses.
+
+Schedules write statements into a frame, with these further nodes:
+
+    word       parameter number `attr`
+    thread     this thread's number, on a GPU
+    local      the address of `attr[1]` bytes on the stack
+    lane       0, 1, 2... as a vector of `attr` lanes
+    below      whether each of `attr` lanes is below its argument
+    half       the lower or upper half of a vector; `attr` is (which, lanes)
+    fetch      memory at (base, offset, stride between lanes, mask). `attr` lanes; a vector offset gathers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import count
+from typing import Any, NamedTuple
+
+from tvmop import dtypes, tensor_abi
+from tvmop.language import graph
+from tvmop.language.cost import cost
+from tvmop.language.graph import Node
+from tvmop.language.printing import Printer
+from tvmop.language.value import Value, instruction, lift
+from tvmop.schedules.job import BATCH, Choice, Job
+from tvmop.tensors import indices, prover
+from tvmop.tensors.indices import index, least
+from tvmop.tensors.statements import Builder
+from tvmop.tensors.tensor import Tensor
+
+Point = dict[Node, Value]
+_LIGHT, _HEAVY = 40, 400
+_DECLARED_LANES = {"lane": None, "below": None, "fetch": None, "half": 1, "variable": 1, "result": 1}
+
+
+class Lanes(NamedTuple):
+    """Neighbouring places on an axis. Those outside `mask` do not exist."""
+
+    positions: Value
+    count: int  # type: ignore[assignment]
+    mask: Value
+
+
+ONE_LANE = Lanes(index(0), 1, lift(True))
+
+
+def lanes_from(start: Any, count: int, stop: Any = None) -> Lanes:
+    mask = lift(True) if stop is None else Value(graph.make("below", "bool", (stop - index(start)).node, attr=count))
+    return Lanes(index(start) + index(graph.make("lane", "int64", attr=count)), count, mask)
+
+
+def halves(vector: Value, count: int) -> list[Value]:
+    return [Value(graph.make("half", vector.node.dtype, vector.node, attr=(which, count // 2))) for which in (0, 1)]
+
+
+class Frame(Builder):
+    def __init__(self, job: Job, choice: Choice, vector_bytes: int) -> None:
+        """`vector_bytes` is 0 for a GPU."""
+        super().__init__()
+        self.job, self.choice, self.source, self.is_cuda = job, choice, job.source, not vector_bytes
+        self.vector_bytes, self.native = vector_bytes, max(2, vector_bytes // job.widest) if vector_bytes else 1
+        more = range(1, tensor_abi.CUDA_BATCH_AXES if self.is_cuda else 1)
+        self.batch = (*(graph.make("batch", "int64", attr=number) for number in more), BATCH)
+        words = (index(graph.make("word", "int64", attr=number)) for number in count())
+        self.header = tensor_abi.Header(*(next(words) for _ in tensor_abi.Header._fields))
+        self.scalars = {scalar: next(words).node for scalar in job.scalars}
+        record = tensor_abi.CudaAxis if self.is_cuda else tensor_abi.CpuAxis
+        self._axes: dict[Node, Any] = {
+            axis: record(*(next(words) for _ in record._fields)) for axis in (*self.batch, *job.source.axes)
+        }
+        self._operands = {t: [next(words) for _ in range(1 + len(self.batch) + t.ndim)] for t in job.operands}
+        self.words = next(words).node.attr
+        self.thread = Value(graph.make("thread", "uint32"))
+        self._widths: dict[Node, int] = {}
+
+    def names(self) -> dict[object, str]:
+        """What the parameters are called when the kernel is printed."""
+        found: dict[object, str] = {word: size.attr for size, word in self.scalars.items()}
+        found |= {word.node: field for field, word in self.header._asdict().items()}
+        for axis, words in self._axes.items():
+            name = "batch" if axis in self.batch else Printer().text(axis)
+            found |= {word.node: f"{name}.{field}" for field, word in words._asdict().items()}
+        for owner, (address, *strides) in self._operands.items():
+            found |= {address.node: owner.name, **{w.node: f"{owner.name}.stride{d}" for d, w in enumerate(strides)}}
+        return found
+
+    def span(self, axis: Node) -> tuple[Value, Value, Any]:
+        """(start, stop, step) of this task's or thread's part of an axis."""
+        own = self._axes[axis]
+        if not self.is_cuda:
+            return own.start, least(own.stop, own.end), 1
+        quotient = instruction("div", self.thread, own.pitch.astype("uint32"))
+        return index(instruction("rem", quotient, own.threads.astype("uint32"))), own.extent, own.threads
+
+    def each(self, axes: Sequence[Node], at: Point | None = None) -> Iterator[Point]:
+        """Nested loops, outermost first."""
+        if not axes:
+            yield at or {}
+            return
+        for position in self.loop(*self.span(axes[0])):
+            yield from self.each(axes[1:], (at or {}) | {axes[0]: position})
+
+    def others(self, axes: Sequence[Node], *taken: Node | None) -> list[Node]:
+        return [axis for axis in (*self.batch, *axes) if axis not in taken]
+
+    @property
+    def wide(self) -> int:
+        """Lanes per step of a main loop: several registers, to hide latency, unless the body has enough to do."""
+        work = cost((self.source.value,))
+        return self.native * (4 if work <= _LIGHT * self.vector_bytes // 32 else 2 if work <= _HEAVY else 1)
+
+    def whole_part(self, start: Value, stop: Value, count: int) -> Value:
+        return start if count == self.native else start + ((stop - start) & -count)
+
+    def vectors(self, start: Value, stop: Value, count: int) -> Iterator[Lanes]:
+        """Whole steps of `count` lanes, then single masked registers, which is also all that a short row takes."""
+        middle = self.whole_part(start, stop, count)
+        for position in self.loop(start, middle, count) if count > self.native else ():
+            yield lanes_from(position, count)
+        for position in self.loop(middle, stop, self.native):
+            yield lanes_from(position, self.native, stop)
+
+    def width(self, root: Node) -> int:
+        for node in graph.walk([root], self._widths):
+            if node.op in _DECLARED_LANES:
+                self._widths[node] = node.attr if _DECLARED_LANES[node.op] is None else node.attr[1]
+            else:
+                self._widths[node] = max((self._widths[arg] for arg in node.args), default=1)
+        return self._widths[root]
+
+    def lower(
+        self, node: Node, at: Point, mask: Value = ONE_LANE.mask, given: Sequence[Node] = (), place: Any = None
+    ) -> Value:
+        """A node of the source at a point. A load that is not proved to be in range is masked to it."""
+        axes = [axis for axis in at if axis.op == "axis"]
+
+        def rule(old: Node, args: Sequence[Node]) -> Node:
+            if old.op == "bounded":
+                return args[0]
+            if old.op != "load":
+                return graph.remake(old, args)
+            return (place or self.place)(
+                old.attr, args, at, mask, self._in_range(old.attr, old.args, args, axes, given)
+            )
+
+        return Value(*graph.rewrite([node], rule, self.scalars | {old: new.node for old, new in at.items()}))
+
+    def sized(self, node: Node) -> Value:
+        return index(*graph.substitute([node], self.scalars))
+
+    def _in_range(
+        self, owner: Tensor, old: Sequence[Node], new: Sequence[Node], axes: Sequence[Node], given: Sequence[Node] = ()
+    ) -> Value:
+        unsure = [d for d, size in enumerate(owner.shape) if not prover.is_inside(old[d], size, axes, given)]
+        return indices.every(indices.inside(new[d], self.sized(owner.shape[d])) for d in unsure)
+
+    def place(
+        self,
+        owner: Tensor,
+        positions: Sequence[Node],
+        at: Point,
+        mask: Value,
+        in_range: Value,
+        dtype: str | None = None,
+    ) -> Node:
+        (base, *strides), dtype = self._operands[owner], dtype or owner.dtype
+        if self.job.operands.index(owner) in self.choice.packed:
+            strides[0 if self.choice.vector is BATCH else -1] = index(dtypes.itemsize(dtype))
+        if self.is_cuda and owner is self.job.operands[0]:
+            base = sum((self.span(axis)[0] * own.spread for axis, own in self._axes.items()), base)
+        return self.memory(dtype, base, [*(at[axis].node for axis in self.batch), *positions], strides, mask, in_range)
+
+    def memory(
+        self,
+        dtype: str,
+        base: Value,
+        positions: Sequence[Node],
+        strides: Sequence[Any],
+        mask: Value = ONE_LANE.mask,
+        in_range: Value = ONE_LANE.mask,
+    ) -> Node:
+        """Lanes that lie at equal distances are told apart from a gather."""
+        offset, stride, lanes = index(0), index(0), 1
+        for position, step in zip(positions, strides, strict=True):
+            form, lanes = dict(indices.linear(position)), max(lanes, self.width(position))
+            for term in [term for term in form if term is not None and term.op == "lane"]:
+                stride += form.pop(term) * step
+            offset += indices.from_linear(form) * step
+        if self.width(offset.node) > 1:
+            offset, stride = offset + stride * index(graph.make("lane", "int64", attr=lanes)), index(0)
+        lanes = max(lanes, self.width(in_range.node))
+        mask = mask & in_range if lanes > 1 else in_range
+        return graph.make("fetch", dtype, base.node, offset.node, stride.node, mask.node, attr=lanes)
+
+    def value(self, at: Point, lanes: Lanes = ONE_LANE) -> Value:
+        return self.lower(self.source.value, at, lanes.mask)
+
+    def store(self, at: Point, value: Value, lanes: Lanes = ONE_LANE) -> None:
+        """Deliver the stage's result for a point."""
+        stage, (owner,) = self.source, self.job.outputs
+        positions = [self.lower(position, at, lanes.mask).node for position in stage.indices]
+        in_range = self._in_range(owner, stage.indices, positions, stage.axes)
+        place = self.place(owner, positions, at, lanes.mask, in_range)
+        if stage.scatters and self.is_cuda:
+            self.write(place, value, "add")
+        elif stage.scatters:
+            self.write(place, self.read(place, place.attr) + value)
+        elif self.job.may_sum_batch:
+            value = self.variable(value, lanes.count).value
+            with self.when(self.header.adding != 0):
+                partial = self.place(owner, positions, at, lanes.mask, in_range, "float64")
+                self.write(partial, self.read(partial, partial.attr) + value)
+            with self.when(self.header.adding == 0):
+                self.write(place, value)
+        else:
+            self.write(place, value)

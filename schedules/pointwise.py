@@ -1,0 +1,51 @@
+"""Stages with nothing to reduce: maps, gathers and scatters. Each point computes its value and delivers it."""
+
+from tvmop.language.graph import Node
+from tvmop.schedules.frame import Frame
+from tvmop.schedules.job import BATCH, Choice, Job, is_short, stride_along
+from tvmop.tensor_abi import ACROSS, CUDA
+from tvmop.tensors import indices
+
+STREAM = 1024  # elements of a row that a task takes at least
+
+
+def choose(job: Job, flavour: str) -> Choice:
+    stage = job.source
+    if stage.scatters:  # lanes must not meet, so only neighbouring elements are added to at once
+        vector = next(
+            (a for a in reversed(stage.axes) if stride_along(stage.indices, a) == 1 and not is_short(a)), None
+        )
+    else:
+        vector = (
+            BATCH
+            if flavour == ACROSS
+            else next((a for a in reversed(stage.axes) if not indices.is_one(*a.args)), BATCH)
+        )
+    if flavour == CUDA:
+        return Choice(one_at_a_time, vector, {})
+    if vector is None:
+        return Choice(one_at_a_time, None, {})
+    any_strides = vector is BATCH and flavour != ACROSS
+    return Choice(
+        in_vectors, vector, {vector: 64 if stage.scatters else STREAM}, () if any_strides else job.packed_along(vector)
+    )
+
+
+def separates(job: Job, axis: Node) -> bool:
+    """Whether points that differ along `axis` always go to different elements."""
+    return any(indices.axes_in([p]) == [axis] and indices.slope(p, axis) for p in job.source.indices)
+
+
+def one_at_a_time(frame: Frame) -> None:
+    for at in frame.each(frame.others(frame.source.axes)):
+        frame.store(at, frame.value(at))
+
+
+def in_vectors(frame: Frame) -> None:
+    vector = frame.choice.vector
+    assert vector is not None
+    start, stop, _ = frame.span(vector)
+    for at in frame.each(frame.others(frame.source.axes, vector)):
+        for lanes in frame.vectors(start, stop, frame.wide if frame.choice.packed else frame.native):
+            point = at | {vector: lanes.positions}
+            frame.store(point, frame.value(point, lanes), lanes)

@@ -1,0 +1,153 @@
+"""Turns a traced op over tensors into the steps that the runtime plans with, and a unit for each of their kernels."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from tvmop import dtypes, tensor_abi
+from tvmop.compiler.units import NestUnit, nest_unit
+from tvmop.errors import DefinitionError
+from tvmop.interface import GRADIENT_SUFFIX, Variant
+from tvmop.schedules import contraction, families, sequential
+from tvmop.schedules.job import Job
+from tvmop.tensor_abi import ACROSS, ALONG, CUDA
+from tvmop.tensors import fusion, indices, tensor
+from tvmop.tensors.formula import TensorFormula
+from tvmop.tensors.indices import expression, extent
+from tvmop.tensors.program import Program
+from tvmop.tensors.routine import Routine
+from tvmop.tensors.tensor import Stage, Tensor
+
+_ANY_AXIS = ("reduction", "extreme", "softmax")  # arrangements that often put the batch innermost in memory
+
+
+def traced(formula: TensorFormula, variant: Variant, role: str) -> Program:
+    """16-bit floats have kernels of their own up to the first gradient. Beyond it, the runtime converts them."""
+    if not _is_common(formula, role):
+        wide = Variant(variant.attrs, *(tuple(map(dtypes.compute_type, part)) for part in variant[1:]))
+        variant = wide if wide in formula.interface.variants else variant
+    return formula.program(variant) if role == "call" else formula.pushed_forward(variant)
+
+
+def _is_common(formula: TensorFormula, role: str) -> bool:
+    return role == "call" and formula.interface.name.count(GRADIENT_SUFFIX) < 2
+
+
+def jobs_of(program: Program) -> tuple[dict[Job, Any], dict[Tensor, Tensor]]:
+    """The jobs in order, each with the library call that could replace it, and what each output and check has become."""
+    wanted = [*filter(None, program.outputs), *(t for check in program.checks for t in (check.count, check.found))]
+    fused = dict(zip(wanted, fusion.fuse(wanted), strict=True))
+    jobs: dict[Job, Any] = {}
+    for owner in tensor.walk(fused.values()):
+        if isinstance(owner.source, Routine):
+            own = owner.source
+            jobs[Job(tuple(own.outputs), own)] = own.library and (own.library, own.inputs)
+        elif isinstance(owner.source, Stage):
+            stage = contraction.with_packed_operands(owner)
+            jobs |= {Job((copy,), copy.source): None for copy in stage.inputs if copy not in owner.inputs}
+            jobs[Job((owner,), stage)] = contraction.as_matrix_product(owner.source)
+    return jobs, fused
+
+
+def lower(
+    formula: TensorFormula, variant: Variant, role: str, target: str
+) -> tuple[tensor_abi.Program, list[NestUnit]]:
+    program = traced(formula, variant, role)
+    default, units = _lower(formula, program, role, target, None)
+    if role != "call" or target not in formula.schedules:
+        return default, units
+    own, more = _lower(formula, program, role, target, formula.schedules[target])
+    stages = (t.source for t in tensor.walk(filter(None, program.outputs)) if isinstance(t.source, Stage))
+    extents = tuple(expression(extent(axis)) for stage in stages for axis in stage.reduced)
+    return own._replace(fallback=(extents, default)), more + units
+
+
+def _lower(
+    formula: TensorFormula, program: Program, role: str, target: str, schedule: Any
+) -> tuple[tensor_abi.Program, list[NestUnit]]:
+    name = formula.interface.name
+    jobs, fused = jobs_of(program._replace(outputs=()) if schedule else program)
+    if schedule:
+        from tvmop.compiler import user_schedule
+
+        own, stored = user_schedule.scheduled(program, schedule, name)
+        jobs, fused = jobs | dict.fromkeys(own), fused | stored
+    across = formula.interface.arrangement in _ANY_AXIS and _is_common(formula, role)
+    lowering = _Lowering(name, [CUDA] if target == "cuda" else [ALONG, ACROSS] if across else [ALONG])
+    inputs = tuple(x and lowering.number(x) for x in program.inputs)
+    steps = tuple(lowering.step(job, library) for job, library in jobs.items())
+    outputs = tuple(y and lowering.number(fused[y]) for y in program.outputs)
+    checks = tuple(
+        tensor_abi.Check(
+            lowering.number(fused[c.count]), lowering.number(fused[c.found]), c.description, expression(c.size)
+        )
+        for c in program.checks
+    )
+    tensors = tuple(
+        tensor_abi.Tensor(t.dtype, tuple(map(expression, t.shape)), tuple(sorted(t.batch))) for t in lowering.numbers
+    )
+    combiners = {}
+    for key in dict.fromkeys(key for job in jobs for key in _combiners_for(job)):
+        combiners[tensor_abi.combiner_key(*key)], units = _combiner(*key, lowering.flavours[0])
+        lowering.units += units
+    return tensor_abi.Program(tensors, inputs, outputs, program.like, checks, steps, combiners), lowering.units
+
+
+class _Lowering:
+    def __init__(self, name: str, flavours: Sequence[str]) -> None:
+        self.name, self.flavours = name, flavours
+        self.numbers: dict[Tensor, int] = {}
+        self.units: list[NestUnit] = []
+
+    def number(self, owner: Tensor) -> int:
+        return self.numbers.setdefault(owner, len(self.numbers))
+
+    def step(self, job: Job, library: Any = None) -> tensor_abi.Step:
+        source = job.source
+        words = 4 * (len(source.axes) + 4) + len(job.scalars) + sum(4 + t.ndim for t in job.operands)
+        if words > tensor_abi.MAX_WORDS:
+            raise DefinitionError(
+                f"{self.name}: the stage {job.outputs[0].name} reads {len(source.inputs)} tensors, which takes {words} "
+                f"words to describe, and the limit is {tensor_abi.MAX_WORDS}"
+            )
+        return tensor_abi.Step(
+            writes=tuple(map(self.number, job.outputs)),
+            reads=tuple(map(self.number, source.inputs)),
+            domain=tuple(sorted(source.domain)),
+            scalars=tuple(scalar.attr for scalar in job.scalars),
+            extents=tuple(expression(extent(axis)) for axis in source.axes),
+            roles=families.roles(job),
+            combiner=getattr(source, "combiner", None),
+            scatters=getattr(source, "scatters", False),
+            cost=expression(families.cost_per_point(job).node),
+            workspace=expression(sequential.workspace(source)[-1].node) if isinstance(source, Routine) else 0,
+            schedules={
+                flavour: self._schedule(job, flavour) for flavour in self.flavours if source.axes or flavour != ACROSS
+            },
+            library=library and (library[0], tuple(map(self.number, library[1])), *library[2:]),
+        )
+
+    def _schedule(self, job: Job, flavour: str) -> tensor_abi.Schedule:
+        self.units.append(nest_unit(job, flavour))
+        choice = families.choose(job, flavour)
+        vector = None if choice.vector is None else job.axes.index(choice.vector)
+        grains = tuple(choice.grains.get(axis, 1) for axis in job.axes)
+        return tensor_abi.Schedule(self.units[-1].symbol, vector, grains, choice.packed)
+
+
+def _combiners_for(job: Job) -> list[tuple[str, str, str]]:
+    dtype, combiner = job.outputs[0].dtype, getattr(job.source, "combiner", None)
+    summing = job.may_sum_batch and not job.source.scatters
+    return [(combiner, dtype, dtype)] * bool(combiner) + [
+        ("sum", "float64", dtype),
+        ("sum", "float64", "float64"),
+    ] * summing
+
+
+@cache
+def _combiner(combiner: str, source: str, target: str, flavour: str) -> tuple[tensor_abi.Step, list[NestUnit]]:
+    parts = Tensor("parts", (indices.size("parts"), indices.size("size")), source, frozenset())
+    total = tensor.compute(parts.shape[1:], lambda i: tensor.over(combiner, parts.shape[:1], lambda k: parts[k, i]))
+    lowering = _Lowering("combine", [flavour])
+    step = lowering.step(Job((Tensor("total", total.shape, target, frozenset()),), total.source))
+    return step, lowering.units

@@ -1,0 +1,347 @@
+"""Plans an op over tensors for the CPU, as a few phases that the driver runs one after another.
+
+Where the batch is large enough, a phase takes a block of it through several steps, and the tensors between them stay
+in a thread's cache. Otherwise a phase is one step, cut along its own axes. Cuts depend on shapes alone, never on the
+number of threads.
+"""
+
+import os
+from collections.abc import Sequence
+from math import prod
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tvmop import abi, dtypes
+from tvmop.runtime.cpu import launch, libraries, native, planner
+from tvmop.runtime.cpu.program import encode
+from tvmop.runtime.cpu.tiling import TASK_WORK, Level
+from tvmop.runtime.layout import Shape, ceil_div
+from tvmop.runtime.tensor.planner import Action, Planner, View, dense_strides
+from tvmop.tensor_abi import ACROSS, ALONG, KEPT, MAX_LANES, Schedule, Step, combiner_key
+
+_DOUBLE, _BYTE = np.dtype("float64"), np.dtype("uint8")
+_MAX_TASKS, _ENOUGH_TASKS = 256, 32
+_BLOCK_BYTES, _MAX_SCRATCH = 96 << 10, 4 << 20
+_ACROSS_BLOCK = 256  # items, so that each row of a block is a few cache lines
+_FREE_PARTIALS, _MAX_PARTIALS = 1 << 16, 1 << 23  # bytes
+
+
+class Run:
+    """A plan for the driver, and the arrays that are its arguments."""
+
+    def __init__(self, words: bytes, arrays: tuple[int, ...]) -> None:
+        self.words, self.arrays = words, arrays
+        self._drive, self._pick = launch.driving(words), itemgetter(*arrays, 0)  # one more, so that it is a tuple
+
+    def __call__(self, _: Any, arrays: Sequence[Any]) -> None:
+        self._drive(self._pick(arrays))
+
+
+class _Use(NamedTuple):
+    """A step with its sizes. An operand that is None lives in scratch memory."""
+
+    step: Step
+    schedule: Schedule
+    scalars: Shape
+    extents: Shape
+    work: int  # per item of the batch
+    workspace: int
+    operands: list[Any]
+
+
+class CpuPlanner(Planner):
+    def reads(self, step: Step) -> Sequence[int]:
+        return step.library[1] if step.library and self._in_library(step) else step.reads
+
+    def _in_library(self, step: Step) -> bool:
+        return libraries.should_run(step, self.program, self.binding)
+
+    def copying(self, source: View, target: View) -> Action:
+        kernel = self.loaded.copy_kernel(dtypes.name_of(target.dtype))
+        words = planner.plan(kernel, target.shape, (source.layout,), (target.layout,), 0).words
+        return Run(words, (source.array, target.array))
+
+    def add_steps(self) -> None:
+        self._choose_lanes()
+        phases = self._phases()
+        results = set(self.views) | {tensor for tensor, _ in self.deliveries}
+        for phase in phases:
+            elsewhere = {
+                t for other in phases if other is not phase for s in other for t in (*s.writes, *self.reads(s))
+            }
+            for step in phase:
+                is_stored = step.scatters or self._sums_batch(step) or len(phase) == 1
+                for tensor in step.writes:
+                    if tensor not in self.views and (is_stored or tensor in results | elsewhere):
+                        self.views[tensor] = self._temporary(tensor)
+            if phase[0].library and self._in_library(phase[0]):
+                self.plan.actions.append(libraries.action(phase[0], self.views, len(self.batch)))
+            else:
+                self._add_phase(phase)
+
+    def _choose_lanes(self) -> None:
+        """The batch axis that kernels loop over, and whether their vectors lie across it."""
+        largest = max(self.views.values(), key=lambda view: prod(view.shape))
+        rank, size = len(self.batch), largest.dtype.itemsize
+        packed = [axis for axis in range(rank) if largest.strides[axis] == size]
+        can = all(ACROSS in step.schedules or not step.extents for step in self.steps)
+        self.across = bool(packed) and can and len(largest.shape) > rank
+        self.lanes = packed[0] if self.across else max(range(rank), key=lambda axis: (min(self.batch[axis], 16), axis))
+
+    def _schedule(self, step: Step) -> Schedule:
+        return step.schedules[ACROSS if self.across and step.extents else ALONG]
+
+    def _temporary(self, tensor: int) -> View:
+        shape = self.shape(tensor)
+        order = sorted(range(len(shape)), key=lambda axis: axis == self.lanes) if self.across else None
+        return self.allocate(shape, self.dtype(tensor), order)
+
+    def _sums_batch(self, step: Step) -> bool:
+        return self.shape(step.writes[0])[: len(self.batch)] != self.batch_shape(step.domain)
+
+    def _work(self, step: Step) -> int:
+        return prod(self.extents(step)) * self.binding.evaluate(step.cost)
+
+    def _item_bytes(self, tensor: int) -> int:
+        return prod(self.shape(tensor)[len(self.batch) :]) * self.dtype(tensor).itemsize
+
+    def _can_fuse(self, step: Step) -> bool:
+        batch, least = self.batch_shape(step.domain), _ACROSS_BLOCK if self.across else 1
+        if (step.library and self._in_library(step)) or len(self.steps) == 1:
+            return False
+        if self._sums_batch(step):
+            return self._affordable(step, prod(self.shape(step.writes[0]))) >= min(_ENOUGH_TASKS, self._tasks([step]))
+        fits = least * sum(map(self._item_bytes, step.writes)) <= _MAX_SCRATCH // 4
+        return fits and (prod(batch) >= 8 * least or self._tasks([step]) == 1)
+
+    def _tasks(self, steps: Sequence[Step]) -> int:
+        return _tasks(prod(self.batch_shape(steps[0].domain)) * sum(map(self._work, steps)))
+
+    def _affordable(self, step: Step, size: int) -> int:
+        return _affordable(prod(self.batch_shape(step.domain)) * prod(self.extents(step)), size)
+
+    def _phases(self) -> list[list[Step]]:
+        """Each step joins the earliest phase that can take it."""
+        phases: list[tuple[Any, list[Step]]] = []
+        ready: dict[int, int] = {}  # the first phase that may use each tensor
+        for step in self.steps:
+            kind = self.batch_shape(step.domain) if self._can_fuse(step) else None
+            first = max((ready.get(tensor, 0) for tensor in (*self.reads(step), *step.writes)), default=0)
+            number = next((n for n in range(first, len(phases)) if kind and phases[n][0] == kind), len(phases))
+            if number == len(phases):
+                phases.append((kind, []))
+            phases[number][1].append(step)
+            ready |= dict.fromkeys(step.writes, number + self._sums_batch(step))
+        return [steps for _, steps in phases]
+
+    def _is_packed(self, view: View) -> bool:
+        axis = self.lanes if self.across else len(view.shape) - 1
+        return view.strides[axis] == view.dtype.itemsize or view.shape[axis] == 1 or 0 in view.shape
+
+    def _add_phase(self, steps: Sequence[Step]) -> None:
+        uses, copies = [], []
+        for step in steps:
+            tensors = (*step.writes, *step.reads)
+            for position in self._schedule(step).packed:
+                tensor = tensors[position]
+                if tensor in self.views and not self._is_packed(self.views[tensor]):
+                    old, self.views[tensor] = self.views[tensor], self._temporary(tensor)
+                    if any(tensor in other.writes for other in steps):
+                        copies.append((self.views[tensor], old))
+                    else:
+                        self.copy(old, self.views[tensor])
+        for step in steps:
+            sizes = tuple(map(self.binding.__getitem__, step.scalars)), tuple(self.extents(step))
+            space = self.binding.evaluate(step.workspace) * MAX_LANES
+            operands = [self.views.get(tensor, tensor) for tensor in (*step.writes, *step.reads)]
+            uses.append(_Use(step, self._schedule(step), *sizes, self._work(step), space, operands))
+            if step.scatters:
+                self.zero(operands[0])
+        _Phase(self, self.batch_shape(steps[0].domain), self.lanes, uses).add()
+        for source, target in copies:
+            self.copy(source, target)
+
+    def combine(self, parts: View, target: View, combiner: str | None) -> None:
+        """Join the rows of `parts` into a dense tensor."""
+        size = prod(target.shape)
+        step = self.program.combiners[combiner_key(combiner, *(dtypes.name_of(v.dtype) for v in (parts, target)))]
+        sizes = {"size": size, "parts": parts.shape[0]}
+        flat = View(target.array, (1, size), (0, target.dtype.itemsize), target.dtype)
+        rows = View(parts.array, (1, *parts.shape), (0, *parts.strides), parts.dtype)
+        scalars, work = tuple(sizes[name] for name in step.scalars), prod(parts.shape) * step.cost
+        use = _Use(
+            step._replace(roles=KEPT + "-"),
+            step.schedules[ALONG],
+            scalars,
+            (size, parts.shape[0]),
+            work,
+            0,
+            [flat, rows],
+        )
+        _Phase(self, (1,), 0, [use]).add()
+
+
+def _tasks(work: int) -> int:
+    return min(work // TASK_WORK, _MAX_TASKS) if work >= abi.MIN_TASKS * TASK_WORK else 1
+
+
+def _affordable(points: int, size: int) -> int:
+    """How many private copies of a result stay small beside the work."""
+    return max(1, min(max(_FREE_PARTIALS, points // 2), _MAX_PARTIALS) // max(1, 8 * size))
+
+
+class _Phase:
+    """Its axes are the batch's, and then, if it has one step, that step's."""
+
+    def __init__(self, owner: CpuPlanner, batch: Shape, lanes: int, uses: Sequence[_Use]) -> None:
+        self.owner, self.batch, self.lanes, self.uses = owner, batch, lanes, uses
+        self.extents = [*batch, *(uses[0].extents if len(uses) == 1 else ())]
+        self.shared = [self._shared_axes(use) for use in uses]
+        self._cut()
+        self.slots: dict[Shape, int] = {}
+        self.arrays: dict[int, int] = {}
+        self.scratch: dict[int, int] = {}
+        self.scratch_used = 0
+        for unused in 0, 1:  # the driver's rows and columns
+            self._slot(abi.FROM_ZERO, 1, tag=unused + 1)
+
+    def _shared_axes(self, use: _Use) -> set[int]:
+        """Those along which a step's result stays the same, or may."""
+        target, rank = use.operands[0], len(self.batch)
+        summed = {a for a in range(rank) if isinstance(target, View) and target.shape[a] != self.batch[a]}
+        return summed | {rank + a for a, role in enumerate(use.step.roles) if role != KEPT and len(self.uses) == 1}
+
+    def _cut(self) -> None:
+        rank, first, shared = len(self.batch), self.uses[0], set().union(*self.shared)
+        tasks = _tasks(prod(self.batch) * sum(use.work for use in self.uses))
+        sizes = [max(1, n) if axis == self.lanes or axis >= rank else 1 for axis, n in enumerate(self.extents)]
+        grains = {self.lanes: first.schedule.grains[0]} | dict(enumerate(first.schedule.grains[1:], rank))
+        if len(self.uses) > 1:
+            touched = {o: self.owner._item_bytes(o) for use in self.uses for o in (*use.step.writes, *use.step.reads)}
+            block = max(1, _BLOCK_BYTES // max(1, sum(touched.values())))
+            grains = {
+                self.lanes: _ACROSS_BLOCK
+                if self.owner.across
+                else MAX_LANES
+                if first.workspace or block >= 4 * MAX_LANES
+                else 1
+            }
+            sizes[self.lanes] = min(sizes[self.lanes], max(1, block // grains[self.lanes]) * grains[self.lanes])
+        if any(map(self._sums_lanes, self.uses)):
+            sizes[self.lanes] = min(sizes[self.lanes], _ACROSS_BLOCK)
+
+        def split(axes: Sequence[int], wanted: int) -> int:
+            for axis in axes:
+                if axis in grains and (rank > axis or first.step.roles[axis - rank] != "-"):
+                    others = prod(ceil_div(self.extents[a], sizes[a]) for a in axes if a != axis)
+                    pieces = max(1, min(ceil_div(wanted, max(1, others)), self.extents[axis] // grains[axis]))
+                    even = ceil_div(ceil_div(max(1, self.extents[axis]), pieces), grains[axis]) * grains[axis]
+                    sizes[axis] = min(sizes[axis], even)
+            return max(1, min(wanted, prod(ceil_div(self.extents[a], sizes[a]) for a in axes)))
+
+        self.groups = split([axis for axis in range(len(sizes)) if axis not in shared], tasks)
+        copies = [
+            _affordable(prod(self.batch) * prod(use.extents), prod(use.operands[0].shape))
+            for use, own in zip(self.uses, self.shared, strict=True) if own
+        ]  # fmt: skip
+        wanted = min([ceil_div(tasks, self.groups) if self.groups < _ENOUGH_TASKS else 1, *copies])
+        self.chunks = split(sorted(shared), wanted)
+        self.sizes = sizes
+        # An axis of a step that is empty still has one tile, in which a reduction writes its identity.
+        levels = [
+            Level(a, ceil_div(n, size) or int(a >= rank), size)
+            for a, (n, size) in enumerate(zip(self.extents, sizes, strict=True))
+        ]
+        self.outer, self.inner = (
+            [level for level in levels if level.count != 1 and (level.axis in shared) == inner]
+            for inner in (False, True)
+        )
+        if (
+            not any(axis < rank for axis in shared) and not first.step.scatters
+        ):  # a part is stored, so each needs a place
+            self.chunks = prod(level.count for level in self.inner)
+
+    def _sums_lanes(self, use: _Use) -> bool:
+        return use.schedule.vector == 0 and self.lanes in self._shared_axes(use)
+
+    def add(self) -> None:
+        steps, unfinished = [], []
+        for use, shared in zip(self.uses, self.shared, strict=True):
+            target = use.operands[0]
+            adding = any(axis < len(self.batch) for axis in shared) and not use.step.scatters
+            operands = [self._operand(operand) for operand in use.operands]
+            if adding or (shared and self.chunks > 1):
+                lanes, size = self.sizes[self.lanes] if self._sums_lanes(use) else 1, prod(target.shape)
+                dtype = _DOUBLE if adding else target.dtype
+                parts = self.owner.allocate((self.chunks * lanes, size), dtype, zeroed=adding or use.step.scatters)
+                strides = [stride // target.dtype.itemsize * dtype.itemsize for stride in target.strides]
+                own = View(parts.array, target.shape, tuple(strides), dtype)
+                operands[0] = self._operand(
+                    own, lanes * size * dtype.itemsize, size * dtype.itemsize * self._sums_lanes(use)
+                )
+                unfinished.append((parts, target, use.step.combiner))
+            words = [
+                self._constant(adding),
+                self._scratch(use.workspace),
+                self._constant(0),
+                *map(self._constant, use.scalars),
+            ]
+            core = range(len(self.batch), len(self.extents)) or [None] * len(use.extents)
+            for axis, extent in zip([self.lanes, *core], [self.batch[self.lanes], *use.extents], strict=True):
+                moves, size = {axis: 1}, extent if axis is None else self.sizes[axis]
+                words += [
+                    self._slot(abi.FROM_ZERO, 0, moves),
+                    self._slot(abi.FROM_ZERO, size, moves),
+                    self._constant(extent),
+                ]
+            words += [word for operand in operands for word in operand]
+            steps.append([self.owner.loaded.address(use.schedule.symbol), 0, -1, 0, 0, 0, 0, 1, len(words), *words])
+        self._finish(steps)
+        for parts, target, combiner in unfinished:
+            self.owner.combine(parts, target, combiner)
+
+    def _finish(self, steps: list[list[int]]) -> None:
+        heap = (abi.MAX_THREADS, 0, 0)
+        if self.scratch_used > abi.SCRATCH_BYTES:
+            threads = min(self.groups * self.chunks, max(native.get_num_threads(), len(os.sched_getaffinity(0))))
+            self._argument(self.owner.allocate((threads, self.scratch_used + 64), _BYTE))
+            heap = (threads, len(self.arrays), self.scratch_used + 64)
+        counts = [[level.count for level in levels] for levels in (self.outer, self.inner)]
+        words = encode(counts[0], counts[1], self.groups, self.chunks, self.slots, steps, heap=heap)
+        self.owner.plan.actions.append(Run(words.tobytes(), tuple(self.arrays)))
+
+    def _slot(
+        self, origin: int, offset: int, moves: dict[Any, int] | None = None, per_chunk: int = 0, tag: int = 0
+    ) -> int:
+        """`moves` has the change per element of each axis."""
+        per_level = [(moves or {}).get(level.axis, 0) * level.size for level in (*self.outer, *self.inner)]
+        return self.slots.setdefault((origin, offset, tag, 0, per_chunk, *per_level[::-1]), len(self.slots))
+
+    def _constant(self, value: int) -> int:
+        return self._slot(abi.FROM_ZERO, int(value))
+
+    def _argument(self, view: View) -> int:
+        return self.arrays.setdefault(view.array, len(self.arrays))
+
+    def _reserve(self, size: int) -> int:
+        self.scratch_used += ceil_div(size, 64) * 64
+        return self.scratch_used - ceil_div(size, 64) * 64
+
+    def _scratch(self, size: int) -> int:
+        return self._slot(abi.FROM_SCRATCH, self._reserve(size))
+
+    def _operand(self, operand: View | int, per_chunk: int = 0, per_lane: int = 0) -> list[int]:
+        """Its address and strides. Memory for one block is offset so that each block starts at its beginning."""
+        rank = len(self.batch)
+        if isinstance(operand, View):
+            moves = dict(enumerate(operand.strides[:rank])) | {self.lanes: -per_lane}
+            address = self._slot(self._argument(operand), 0, moves, per_chunk)
+            return [address, *map(self._constant, (per_lane or operand.strides[self.lanes], *operand.strides[rank:]))]
+        shape, size = (self.sizes[self.lanes], *self.owner.shape(operand)[rank:]), self.owner.dtype(operand).itemsize
+        strides = dense_strides(shape, size, [*range(1, len(shape)), 0] if self.owner.across else None)
+        if operand not in self.scratch:
+            self.scratch[operand] = self._reserve(prod(shape) * size)
+        address = self._slot(abi.FROM_SCRATCH, self.scratch[operand], {self.lanes: -strides[0]})
+        return [address, *map(self._constant, strides)]

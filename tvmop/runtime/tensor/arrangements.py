@@ -1,0 +1,105 @@
+"""How the built-in ops' keywords, such as `axis`, map their arguments onto the signature that they are built for.
+
+Nothing is moved. Each dimension of the signature, and each leading one, is a group of the array's own axes.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from tvmop.runtime.layout import Layout, Shape, broadcast
+
+Groups = tuple[tuple[int, ...], ...]
+
+
+class Arranged(NamedTuple):
+    form: str
+    groups: Sequence[Groups | None]  # for each argument
+    results: Sequence[tuple[Shape, Groups]] = ()  # the default is the leading axes, then the core shape
+
+
+def singly(axes: Any) -> Groups:
+    return tuple((axis,) for axis in (range(axes) if isinstance(axes, int) else axes))
+
+
+def core(*layouts: Layout, **_: Any) -> Arranged:
+    return Arranged("", [singly(len(layout.shape)) for layout in layouts])
+
+
+def chosen_axes(axis: Any, rank: int) -> tuple[int, ...]:
+    if axis is not None and not all(
+        hasattr(a, "__index__") and type(a) is not bool for a in (axis if isinstance(axis, tuple) else [axis])
+    ):
+        raise TypeError(f"axis must be an integer, a tuple of integers or None, not {axis!r}")
+    return tuple(range(rank)) if axis is None else normalize_axis_tuple(axis, rank)
+
+
+def _rows(x: Layout, axis: Any) -> tuple[list[int], Groups]:
+    """The other axes, and the chosen ones as two dimensions. The last takes as many as lie end to end in memory."""
+    chosen = chosen_axes(axis, len(x.shape))
+    rest = sorted((a for a in chosen if x.shape[a] != 1), key=lambda a: -abs(x.strides[a]))
+    row = [rest.pop()] if rest else []
+    while rest and x.strides[rest[-1]] == x.strides[row[0]] * x.shape[row[0]]:
+        row.insert(0, rest.pop())
+    kept = [a for a in range(len(x.shape)) if a not in chosen]
+    return kept, (*singly(kept), tuple(rest), tuple(row))
+
+
+def reduction(x: Layout, *, axis: Any, keepdims: bool, **_: Any) -> Arranged:
+    kept, groups = _rows(x, axis)
+    if keepdims:
+        return Arranged("", [groups], [(tuple(n if a in kept else 1 for a, n in enumerate(x.shape)), singly(kept))])
+    return Arranged("", [groups], [(tuple(x.shape[a] for a in kept), singly(len(kept)))])
+
+
+def extreme(x: Layout, *, axis: Any, keepdims: bool) -> Arranged:
+    if any(x.shape[a] == 0 for a in chosen_axes(axis, len(x.shape))):
+        raise ValueError(f"x has shape {x.shape}, and an empty axis has no largest or smallest element")
+    return reduction(x, axis=axis, keepdims=keepdims)
+
+
+def softmax(x: Layout, *, axis: Any) -> Arranged:
+    groups = _rows(x, axis)[1]
+    return Arranged("", [groups], [(x.shape, groups)])
+
+
+def take(x: Layout, indices: Layout, *, axis: Any, **_: Any) -> Arranged:
+    rank, count = len(x.shape), len(indices.shape)
+    if axis is None:
+        return Arranged(
+            "items", [(tuple(range(rank)),), (tuple(range(count)),)], [(indices.shape, (tuple(range(count)),))]
+        )
+    axis = normalize_axis_index(axis, rank)
+    shape, rows = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), axis < rank - 1
+    table = (*singly(axis + 1), *[tuple(range(axis + 1, rank))] * rows)
+    result = (*singly(axis), tuple(range(axis, axis + count)), *[tuple(range(axis + count, len(shape)))] * rows)
+    return Arranged("rows" if rows else "items", [table, (tuple(range(count)),)], [(shape, result)])
+
+
+def matmul(a: Layout, b: Layout) -> Arranged:
+    if not a.shape or not b.shape:
+        raise ValueError(f"a has shape {a.shape} and b has shape {b.shape}, but each needs at least one axis")
+    batch = broadcast(a.shape[:-2], b.shape[:-2])
+    if batch is None or a.shape[-1] != b.shape[-2:][0]:
+        raise ValueError(f"a has shape {a.shape} and b has shape {b.shape}, which do not fit (...,m,k),(...,k,n)")
+    shape, first = (*batch, *a.shape[-2:-1], *b.shape[1:][-1:]), len(a.shape) - 1
+    if len(b.shape) <= 2 or not first:  # one matrix on the right: the whole stack on the left is its rows
+        outer = len(batch) if len(b.shape) > 2 else 0
+        left, rows = (tuple(range(first)), (first,)), (*singly(outer), tuple(range(outer, outer + first)))
+    else:
+        left, rows = singly(len(a.shape)), singly(len(shape) - 1)
+    if len(b.shape) == 1 or b.shape[-1] == 1:
+        return Arranged("vector", [left, singly(max(1, len(b.shape) - 1))], [(shape, rows)])
+    return Arranged("matrix", [left, singly(len(b.shape))], [(shape, (*rows, (len(shape) - 1,)))])
+
+
+def diag(x: Layout, **_: Any) -> Arranged:
+    if len(x.shape) not in (1, 2):
+        raise ValueError(f"x must have 1 or 2 axes, not shape {x.shape}; for stacks, see diagonal and diag_embed")
+    return Arranged("vector" if len(x.shape) == 1 else "matrix", [singly(len(x.shape))])
+
+
+ARRANGEMENTS: dict[str, Callable[..., Arranged]] = {
+    function.__name__: function for function in (core, reduction, extreme, softmax, take, matmul, diag)
+}

@@ -1,0 +1,273 @@
+"""An op over whole tensors as programs: one per variant, with the gradient op and the tangent derived from each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import cache, cached_property
+from typing import Any
+
+from tvmop import dtypes, shapes
+from tvmop.errors import DefinitionError
+from tvmop.interface import GRADIENT_SUFFIX, Variant, graded_outputs, gradient_dtype
+from tvmop.language import graph
+from tvmop.language.formula import Formula, Gradient, blaming
+from tvmop.language.graph import Node
+from tvmop.language.tracing import Traced, result_dtype
+from tvmop.language.value import Value, kinds_of, lift
+from tvmop.promotion import Signature
+from tvmop.tensors import autodiff, bounds, indices, prover, tensor
+from tvmop.tensors.indices import index
+from tvmop.tensors.program import Custom, Program, instantiate, without_gradient, without_rules
+from tvmop.tensors.tensor import Shape, Stage, Tensor
+
+Cores = Sequence[shapes.Core | None]
+
+
+class TensorFormula(Formula):
+    schedules: dict[str, Callable[[Any], Any]] = {}  # noqa: RUF012 (only a definition has any, and it makes its own)
+
+    def program(self, variant: Variant) -> Program:
+        """It may have more outputs than the variant, which a caller can skip."""
+        raise NotImplementedError
+
+    @cached_property
+    def gradient(self) -> TensorGradient:
+        return TensorGradient(self)
+
+    def pulled_back(self, variant: Variant) -> Program:
+        """(a gradient per graded output, inputs...) -> (a gradient per differentiable input, outputs...)."""
+        forward, moving = self.program(variant), self.interface.differentiable
+        count, graded = len(forward.inputs), graded_outputs(self.interface.variants)
+        results = [forward.outputs[k] for k in graded]
+        grads = [y and _placeholder(f"d_{y.name}", y) for y in results]
+        pairs = [(_widened(y), _widened(g)) for y, g in zip(results, grads, strict=True) if y and g]
+        sources = [forward.inputs[i] for i in moving]
+        present = list(filter(None, sources))
+        with blaming(self.interface.name):
+            found = autodiff.pullback([y for y, _ in pairs], [g for _, g in pairs], present)
+        gradients = {x: tensor.cast(dx, gradient_dtype(x.dtype)) for x, dx in zip(present, found, strict=True)}
+        like = (
+            *(forward.like[count + k] for k in graded), *forward.like[:count],
+            *(forward.like[i] for i in moving), *forward.like[count : count + len(variant.outputs)],
+        )  # fmt: skip
+        outputs = (*(x and gradients[x] for x in sources), *forward.outputs[: len(variant.outputs)])
+        return Program((*grads, *forward.inputs), outputs, like, forward.checks)
+
+    def pushed_forward(self, variant: Variant) -> Program:
+        """(inputs..., a tangent per differentiable input) -> (outputs..., a tangent per graded output).
+
+        A gradient is linear in the upstream gradient, so differentiating it in that transposes it.
+        """
+        backward, graded = self.pulled_back(variant), len(graded_outputs(self.interface.variants))
+        count, moving = len(backward.inputs), len(self.interface.differentiable)
+        grads, gradients = backward.inputs[:graded], backward.outputs[:moving]
+        tangents = [dx and _placeholder(f"t_{dx.name}", dx) for dx in gradients]
+        pairs = [(_widened(dx), _widened(t)) for dx, t in zip(gradients, tangents, strict=True) if dx and t]
+        present = list(filter(None, grads))
+        with blaming(self.interface.name):
+            found = autodiff.pullback([dx for dx, _ in pairs], [t for _, t in pairs], present)
+        done = {g: tensor.cast(tensor.zeros(g.shape, g.dtype), g.dtype) for g in present}
+        slopes = dict(zip(present, without_rules(found, done), strict=True))
+        like = (*backward.like[graded : count + moving], *backward.like[count + moving :], *backward.like[:graded])
+        outputs = (*backward.outputs[moving:], *(g and tensor.cast(slopes[g], g.dtype) for g in grads))
+        return Program((*backward.inputs[graded:], *tangents), outputs, like, backward.checks)
+
+
+class TensorGradient(TensorFormula, Gradient):
+    """(a gradient per graded output, arguments...) -> a gradient per differentiable argument, in its shape."""
+
+    _forward: TensorFormula
+
+    @cache  # noqa: B019 (formulas live as long as their ops)
+    def program(self, variant: Variant) -> Program:
+        return self._forward.pulled_back(self._origin[variant])
+
+
+class TensorTraced(TensorFormula, Traced):
+    """A Python function of tensors.
+
+    A user's has one signature, and gets TVM's tensors. A built-in one with an arrangement takes tvmop's own, of any
+    rank, and is built in several forms, each with a signature. `keywords` are its attributes in those builds; `int`
+    stands for one that each call supplies.
+    """
+
+    def __init__(self, *args: Any, keywords: dict[str, Any] | None = None, **interface: Any) -> None:
+        super().__init__(*args, **interface)
+        self.keywords, self.schedules = keywords, {}
+        self._forms, self._any_rank = dict(interface["forms"]), interface.get("arrangement") not in (None, "core")
+        self._programs: dict[tuple[Any, ...], tuple[Program, Signature, bool]] = {}
+
+    def rewritten(self, backward: Callable[..., Any] | None, signatures: tuple[Signature, ...] = ()) -> Traced:
+        twin: Any = super().rewritten(backward, signatures)
+        twin.keywords, twin.schedules = self.keywords, self.schedules
+        return twin
+
+    def program(self, variant: Variant) -> Program:
+        return self._trace(variant.attrs, variant.inputs)[1]
+
+    def _choices(self) -> Iterable[tuple[Any, ...]]:
+        return [(form,) for form in self._forms] if self.keywords is not None else super()._choices()
+
+    def _trace(self, attrs: tuple[Any, ...], signature: Signature) -> tuple[Variant, Program, bool]:
+        if (attrs, signature) not in self._traces:
+            form, values = ("", attrs) if self.keywords is None else (attrs[0], self.parameters.default_attrs)
+            cores, results = shapes.parse(self._forms[form])
+            static = dict(zip(self.parameters.attrs, values, strict=True))
+            for name, value in (self.keywords or {}).items():
+                static[name] = graph.make("option", "int64", attr=name) if value is int else value
+            inner, outputs, several = self._traced(cores, results, static, signature)
+            named = zip(self.parameters.arguments, inner.inputs, signature, strict=True)
+            inputs = [x and replace(x, dtype=dtype) for _, x, dtype in named]
+            everything = tensor.batch_of(filter(None, inputs))
+            found = instantiate(inner, [x and _widened(x) for x in inputs], {}, ())
+            stored = [
+                tensor.rebatched(tensor.cast(y, dtype), everything, everything)
+                for y, dtype in zip(found, outputs, strict=True)
+                if y
+            ]
+            with blaming(self.parameters.name):
+                checks = bounds.checks(stored)
+            program = Program(tuple(inputs), tuple(stored), tuple(range(len(inputs) + len(stored))), checks)
+            self._traces[attrs, signature] = Variant(attrs, signature, outputs), program, several
+        return self._traces[attrs, signature]
+
+    def _traced(
+        self, cores: Cores, results: Cores | None, static: dict[str, Any], signature: Signature
+    ) -> tuple[Program, Signature, bool]:
+        """The program on arguments of the dtypes that it computes in, and the dtypes of its results."""
+        key = (tuple(cores), results, tuple(static.items()), signature)
+        if key in self._programs:
+            return self._programs[key]
+        names = self.parameters.arguments
+        static = {name: index(value) if isinstance(value, Node) else value for name, value in static.items()}
+        inputs = [
+            None
+            if core is None
+            else Tensor(name, tuple(map(indices.size, core)), dtypes.compute_type(dtype), frozenset([i]))
+            for i, (name, core, dtype) in enumerate(zip(names, cores, signature, strict=True))
+        ]
+        args = [
+            x and (without_gradient(x) if name in self.nondiff else x) for name, x in zip(names, inputs, strict=True)
+        ]
+        with blaming(self.parameters.name), self._dialect() as wrap:
+            returned, several = self._run_formula([x and wrap(x) for x in args], static)
+            found = list(map(tensor.as_tensor, returned))
+            if results is not None:
+                _match_results(found, results, {n: indices.size(n) for core in cores for n in core or ()})
+        outputs = tuple(result_dtype(_last_step(y), signature) for y in found)
+        found = [tensor.cast(y, dtypes.compute_type(dtype)) for y, dtype in zip(found, outputs, strict=True)]
+        if self.backward is not None:
+            present = tuple(filter(None, args))
+            sizes = tuple((size, size) for size in graph.find([n for x in present for n in x.shape], "size"))
+            found = Custom(
+                tuple(found), present, cache(lambda: self._rule(args, values, static, several)), sizes
+            ).outputs
+        values = found
+        return self._programs.setdefault(key, (Program(tuple(inputs), tuple(found)), outputs, several))
+
+    def _rule(
+        self, args: Sequence[Tensor | None], values: Sequence[Tensor], static: dict[str, Any], several: bool
+    ) -> Program:
+        grads, inputs, outputs = (
+            [x and _placeholder(prefix + x.name, x) for x in part]
+            for prefix, part in (("d_", values), ("", args), ("", values))
+        )
+        with blaming(self.parameters.name + GRADIENT_SUFFIX), self._dialect() as wrap:
+            grad, output = (tuple(map(wrap, part)) if several else wrap(part[0]) for part in (grads, outputs))
+            returned = self._run_rule(grad, [x and wrap(x) for x in inputs], static | {"output": output})
+            gradients: list[Tensor | None] = []
+            for x, given in zip(inputs, returned, strict=True):
+                if x is None:
+                    continue
+                gradient = None if given is None or x.dtype not in dtypes.FLOATS else tensor.as_tensor(given)
+                if gradient and not _equal_shapes(gradient.shape, x.shape):
+                    shown = map(indices.show_shape, (gradient.shape, x.shape))
+                    raise DefinitionError("the gradient of {} has shape {}, not {}".format(x.name, *shown))
+                gradients.append(gradient and tensor.cast(gradient, x.dtype))
+            bounds.checks(filter(None, gradients))
+        return Program((*grads, *filter(None, inputs), *outputs), tuple(gradients))
+
+    def _dialect(self) -> AbstractContextManager[Callable[[Any], Any]]:
+        if self.keywords is not None:
+            return nullcontext(lambda own: own)
+        from tvmop.tensors import dialect
+
+        return dialect.speaking()
+
+    def _apply(self, operands: Sequence[Any], attrs: tuple[Any, ...]) -> Any:
+        given = {i: tensor.as_tensor(x) for i, x in enumerate(operands) if x is not None}
+        kinds = kinds_of(
+            [
+                given[i].broadcast([0] * given[i].ndim) if tensor.is_tensor(x) else x is None or x
+                for i, x in enumerate(operands)
+            ]
+        )
+        signature = self._select(kinds)
+        if self._any_rank:  # a name for each distinct size, so that those that are equal stay so
+            named: dict[Any, str] = {}
+
+            def name_of(size: Node) -> str | int:
+                form = frozenset(indices.linear(size).items())
+                return int(size.value) if size.op == "constant" else named.setdefault(form, f"n{len(named)}")
+
+            cores: Cores = [tuple(map(name_of, given[i].shape)) if i in given else None for i in range(len(operands))]
+            results = None
+        else:
+            cores, results = shapes.parse(self._forms[""])
+        static = {k: v.node if isinstance(v, Value) else v for k, v in zip(self.parameters.attrs, attrs, strict=True)}
+        program, _, several = self._traced(cores, results, static, signature)
+        sizes: dict[Node, Node] = {}
+        extra = []
+        for i, x in given.items():
+            core = program.inputs[i].shape  # type: ignore[union-attr]
+            extra.append(x.shape[: x.ndim - len(core)])
+            own = x.shape[x.ndim - len(core) :]
+            if x.ndim < len(core) or not _equal_shapes(
+                [sizes.setdefault(n, m) if n.op == "size" else n for n, m in zip(core, own, strict=True)], own
+            ):
+                raise DefinitionError(
+                    f"{self.parameters.name}: {self.parameters.arguments[i]} has shape {indices.show_shape(x.shape)}, "
+                    f"which does not fit {self._forms['']} for every size"
+                )
+        cast = [x and tensor.cast(given[i], x.dtype) for i, x in enumerate(program.inputs)]
+        found = instantiate(program, cast, sizes, tensor.broadcast(*extra))
+        return tensor.like(operands, list(filter(None, found)), several)
+
+
+def _placeholder(name: str, model: Tensor) -> Tensor:
+    return Tensor(name, model.shape, gradient_dtype(model.dtype) if name != model.name else model.dtype, model.batch)
+
+
+def _widened(stored: Tensor) -> Tensor:
+    return tensor.cast(stored, dtypes.compute_type(stored.dtype))
+
+
+def _last_step(result: Tensor) -> Value:
+    """A value of the result's dtype, which knows whether `astype` asked for that."""
+    node = result.source.value if isinstance(result.source, Stage) and not result.source.combiner else None
+    if node is None or node.op != "cast":
+        return lift(0, result.dtype)
+    inner = node.args[0]
+    return lift(0).astype(inner.dtype if dtypes.compute_type(inner.dtype) == node.dtype else node.dtype)
+
+
+def _equal_shapes(a: Sequence[Node], b: Sequence[Node]) -> bool:
+    pairs = zip(a, b, strict=False)
+    return len(a) == len(b) and all(indices.same(m, n) or prover.holds((index(m) == index(n)).node) for m, n in pairs)
+
+
+def _match_results(found: Sequence[Tensor], cores: Cores, sizes: dict[str | int, Node]) -> None:
+    """A name that no argument has takes its size from the result."""
+    if len(found) != len(cores):
+        raise DefinitionError(f"the signature has {len(cores)} results, but the function returns {len(found)}")
+    for result, core in zip(found, cores, strict=True):
+        assert core is not None
+        declared: Shape = tuple(
+            sizes.setdefault(name, size if isinstance(name, str) else indices.size(name))
+            for name, size in zip(core, result.shape, strict=False)
+        )
+        if len(core) != result.ndim or not _equal_shapes(declared, result.shape):
+            shown = indices.show_shape(result.shape)
+            raise DefinitionError(f"a result has shape {shown}, but the signature says {shapes.describe(core)}")
