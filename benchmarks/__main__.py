@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import benchmarks
+import tvmop
 from benchmarks import latency, peers, tensor_rows
 from benchmarks.rows import Row, rows
 from benchmarks.timing import race
@@ -33,10 +34,13 @@ def contenders(row: Row, arrays: Any) -> tuple[Callable[[], Any], dict[str, Any]
     return ours, peers.backward(formula, arrays, grad, row.wrt, row.with_value) | more(arrays, grad)
 
 
-def agree(ours: Any, theirs: Any) -> bool:
+def agree(row: Row, ours: Any, theirs: Any) -> bool:
     """Loosely, and for nearly all elements: the peers are less accurate, and the tests check the last bits."""
     pairs = zip(*(found if isinstance(found, tuple) else (found,) for found in (ours, theirs)), strict=True)
-    return all(np.isclose(a, np.asarray(b), rtol=2e-3, atol=1e-3, equal_nan=True).mean() > 0.98 for a, b in pairs)
+    dense = ((a.to_dense() if isinstance(a, tvmop.RowSparse) else a, np.asarray(b)) for a, b in pairs)
+    return all(
+        np.isclose(*map(row.comparable, pair), rtol=2e-3, atol=1e-3, equal_nan=True).mean() > 0.98 for pair in dense
+    )
 
 
 def measure(row: Row, dtype: str, without: list[str]) -> str:
@@ -46,7 +50,7 @@ def measure(row: Row, dtype: str, without: list[str]) -> str:
     for peer in setups.keys() - without:
         with suppress(Exception):  # each library has its own way to say that it lacks an op
             call = setups[peer]()
-            if agree(result, call()):
+            if agree(row, result, call()):
                 calls[peer] = call
     if len(calls) == 1:
         raise SystemExit(f"{row.label}, {dtype}: no peer agrees with tvmop's result")

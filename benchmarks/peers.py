@@ -34,13 +34,20 @@ class Namespace:
 
 
 NUMPY = Namespace(
-    np, scipy.special, rsqrt=lambda x: 1 / np.sqrt(x), gelu=lambda x: x * scipy.special.ndtr(x),
+    np, scipy.special, np.linalg, rsqrt=lambda x: 1 / np.sqrt(x), gelu=lambda x: x * scipy.special.ndtr(x),
 )  # fmt: skip
 TORCH = Namespace(
-    torch, torch.special, torch.nn.functional, power=torch.pow, equal=torch.eq, rint=torch.round,
+    torch, torch.special, torch.nn.functional, torch.linalg, svd=torch.linalg.svd, power=torch.pow, equal=torch.eq, rint=torch.round,
     max=torch.amax, min=torch.amin, var=partial(torch.var, correction=0),
 )  # fmt: skip
-JAX = Namespace(jax.numpy, jax.scipy.special, jax.nn, rsqrt=jax.lax.rsqrt, gelu=partial(jax.nn.gelu, approximate=False))
+JAX = Namespace(
+    jax.numpy,
+    jax.scipy.special,
+    jax.nn,
+    jax.numpy.linalg,
+    rsqrt=jax.lax.rsqrt,
+    gelu=partial(jax.nn.gelu, approximate=False),
+)
 _NUMBA = Namespace(np, math)
 
 

@@ -28,6 +28,7 @@ class Row(NamedTuple):
     with_value: bool = True
     dtypes: Sequence[str] = ("float32", "float64")
     keywords: Mapping[str, Any] = {}
+    comparable: Callable[[Any], Any] = np.asarray  # what must agree of each result
     peers: Callable[..., dict[str, Any]] | None = None  # more set-ups, from the arrays and, if any, the gradient
 
 

@@ -14,6 +14,7 @@ from benchmarks.rows import SQUARE, Row, uniform
 from examples import tensor_ops
 from tvmop import ops
 
+_CLASSES = 100_000
 _BOTH = "forward + backward"
 
 
@@ -49,6 +50,36 @@ def _cross_entropy(xp: Any, logits: Any, label: Any) -> Any:
     if xp is peers.TORCH:
         return torch.nn.functional.cross_entropy(logits, label, reduction="none")
     return xp.logsumexp(logits, -1) - logits[np.arange(len(logits)), label]
+
+
+def _words(dtype: str) -> list[np.ndarray]:
+    x, weight, bias = uniform(-0.2, 0.2, (4096, 128), (_CLASSES - 1, 128), (_CLASSES - 1, 1))(dtype)
+    return [x, np.random.default_rng(0).integers(0, _CLASSES, (4096, 1)), weight, bias]
+
+
+def _no_formula(*_: Any) -> Any:
+    raise NotImplementedError("only Paddle has this op")
+
+
+def _paddle(arrays: Any, grad: Any = None) -> dict[str, Any]:
+    def set_up() -> Any:
+        import paddle
+
+        x, label, weight, bias = (
+            paddle.to_tensor(a, stop_gradient=grad is None or a.dtype.kind == "i") for a in arrays
+        )
+        steps = np.frexp(arrays[1][:, 0] + _CLASSES)[1] - 1
+        padding = np.log(2) * (steps.max() - steps)  # Paddle counts ln 2 for each step past the end of a path
+        upstream = None if grad is None else paddle.to_tensor(grad[:, None])
+
+        def call() -> Any:
+            loss = paddle.nn.functional.hsigmoid_loss(x, label, _CLASSES, weight, bias)
+            value = loss.numpy()[:, 0] - padding
+            return value if grad is None else (value, *paddle.grad(loss, [x, weight, bias], upstream))
+
+        return call
+
+    return {"paddle": set_up}
 
 
 def _with_indices(shape: tuple[int, ...], bound: int, count: int) -> Any:
@@ -125,3 +156,19 @@ def rows() -> Iterator[Row]:
         lambda _, x, i: x[i],
         wrt=[0],
     )
+
+    for count, n in (20_000, 3), (10_000, 5), (5000, 8), (2000, 16), (500, 32), (1, 256):
+        matrices, label = uniform(-1, 1, (count, n, n)), f"{count} of {n} x {n}"
+        yield Row(f"svdvals, {label}", ops.svdvals, matrices, lambda xp, x: xp.svdvals(x))
+        yield Row(f"svdvals, {_BOTH}, {label}", ops.svdvals, matrices, lambda xp, x: xp.svdvals(x), wrt=[0])
+    yield Row(
+        "svd, 5000 of 8 x 8",
+        ops.svd,
+        uniform(-1, 1, (5000, 8, 8)),
+        lambda xp, x: tuple(xp.svd(x, full_matrices=False)),
+        comparable=abs,
+    )
+    loss = {"op": ops.hsigmoid_loss, "arrays": _words, "formula": _no_formula, "peers": _paddle}
+    yield Row("hsigmoid_loss", **loss)
+    yield Row(f"hsigmoid_loss, {_BOTH}", **loss, wrt=[0, 2, 3])
+    yield Row(f"hsigmoid_loss, {_BOTH}, sparse", **loss, wrt=[0, 2, 3], keywords={"sparse_grad": True})

@@ -5,6 +5,7 @@ from tvmop.registry import (
     circular,
     exponential,
     gamma,
+    hsigmoid,
     hyperbolic,
     logic,
     logistic,
@@ -13,10 +14,11 @@ from tvmop.registry import (
     reductions,
     rounding,
     softmax,
+    svd,
 )
 from tvmop.registry.declare import DEFINITIONS
 
 __all__ = [
     "DEFINITIONS", "arithmetic", "circular", "exponential", "gamma", "hyperbolic", "logic", "logistic", "normal",
-    "matrices", "reductions", "rounding", "softmax",
+    "matrices", "reductions", "rounding", "softmax", "hsigmoid", "svd",
 ]  # fmt: skip

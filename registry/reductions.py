@@ -5,7 +5,7 @@ from typing import Any
 
 from tvmop.language.value import Value, lift
 from tvmop.registry.declare import ALL, tensor_op
-from tvmop.runtime.tensor.arrangements import chosen_axes
+from tvmop.shapes import chosen_axes
 from tvmop.tensors import indices
 from tvmop.tensors.tensor import Tensor, compute, over
 

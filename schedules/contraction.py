@@ -132,7 +132,11 @@ def in_vectors(frame: Frame) -> None:
     others, (start, stop, _) = frame.others(frame.source.indices, rows, columns), frame.span(columns)
     width, height, terms = (end - first for first, end, _ in map(frame.span, (columns, rows, frame.source.reduced[0])))
     is_small = (width > 0) & (width <= 2 * native) & (terms <= _BLOCK)
-    shapes = [((width <= native) & (height <= _ROWS), _ROWS, 1), ((width <= native) & (height > _ROWS), 2 * _ROWS, 1), (width > native, _ROWS, 2)]
+    shapes = [
+        ((width <= native) & (height <= _ROWS), _ROWS, 1),
+        ((width <= native) & (height > _ROWS), 2 * _ROWS, 1),
+        (width > native, _ROWS, 2),
+    ]
     for fits, count, vectors in shapes:
         with frame.when(is_small & fits):
             for at in frame.each(others):

@@ -31,6 +31,7 @@ from tvmop.tensors.tensor import Tensor
 
 Point = dict[Node, Value]
 _LIGHT, _HEAVY = 40, 400
+_AHEAD = 2
 _DECLARED_LANES = {"lane": None, "below": None, "fetch": None, "half": 1, "variable": 1, "result": 1}
 
 
@@ -195,6 +196,16 @@ class Frame(Builder):
 
     def value(self, at: Point, lanes: Lanes = ONE_LANE) -> Value:
         return self.lower(self.source.value, at, lanes.mask)
+
+    def prefetch(self, at: Point, lanes: Lanes) -> None:
+        """Rows that data picks are far apart, and the CPU cannot guess them. Ask for those of a later item."""
+        later = at | {BATCH: least(at[BATCH] + _AHEAD, self.span(BATCH)[1] - 1)}
+        scattered = [self.job.outputs[0][self.source.indices].node] * self.source.scatters
+        for load in (*self.source.loads, *scattered):
+            place = self.lower(load, later, lanes.mask).node if graph.find(load.args, "load") else None
+            if place is not None and place.attr > 1 and self.width(place.args[1]) == 1:
+                for line in range(0, lanes.count * dtypes.itemsize(load.dtype), 64):
+                    self.add("prefetch", (Value(place.args[0]) + Value(place.args[1]) + line).node)
 
     def store(self, at: Point, value: Value, lanes: Lanes = ONE_LANE) -> None:
         """Deliver the stage's result for a point."""

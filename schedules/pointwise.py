@@ -26,9 +26,7 @@ def choose(job: Job, flavour: str) -> Choice:
     if vector is None:
         return Choice(one_at_a_time, None, {})
     any_strides = vector is BATCH and flavour != ACROSS
-    return Choice(
-        in_vectors, vector, {vector: 64 if stage.scatters else STREAM}, () if any_strides else job.packed_along(vector)
-    )
+    return Choice(in_vectors, vector, {vector: STREAM}, () if any_strides else job.packed_along(vector))
 
 
 def separates(job: Job, axis: Node) -> bool:
@@ -48,4 +46,6 @@ def in_vectors(frame: Frame) -> None:
     for at in frame.each(frame.others(frame.source.axes, vector)):
         for lanes in frame.vectors(start, stop, frame.wide if frame.choice.packed else frame.native):
             point = at | {vector: lanes.positions}
+            if vector is not BATCH:
+                frame.prefetch(point, lanes)
             frame.store(point, frame.value(point, lanes), lanes)

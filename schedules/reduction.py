@@ -16,13 +16,14 @@ from tvmop.schedules.job import BATCH, Choice, Job, is_short, stride_along
 from tvmop.schedules.pointwise import STREAM
 from tvmop.tensor_abi import ACROSS, CUDA
 from tvmop.tensors.combiners import COMBINE, identity
-from tvmop.tensors.indices import index, least, serial
+from tvmop.tensors.indices import axes_in, index, least, serial
 from tvmop.tensors.statements import Variable
 from tvmop.vmath.bits import fma, is_finite
 from tvmop.vmath.doubleword import two_sum
 
 _BLOCK = 16  # terms that a lane adds up before it carries
 _ROWS = 8  # the same when the terms are rows, each of which is a stream for the prefetcher to follow
+_CUDA_BLOCK = 4  # fewer, as parts of parts are summed again
 _STRIP = 1024  # columns whose totals wait in the cache
 
 
@@ -30,8 +31,9 @@ def choose(job: Job, flavour: str) -> Choice:
     stage = job.source
 
     def merit(axis: Node) -> tuple[float, ...]:
-        strides = [stride_along(load.args, axis) for load in stage.loads]
-        return not is_short(axis), sum(1 if s == 1 else 0 if s == 0 else -1 for s in strides), stage.axes.index(axis)
+        """Loads count by their size, and a gather costs more than a whole vector gains."""
+        gains = ({1: 1, 0: 0}.get(stride_along(load.args, axis), -3) * len(axes_in(load.args)) for load in stage.loads)  # type: ignore[arg-type]
+        return not is_short(axis), sum(gains), stage.axes.index(axis)
 
     vector = BATCH if flavour == ACROSS else max(stage.axes, key=merit)
     if flavour == CUDA:
@@ -101,6 +103,7 @@ def along_rows(frame: Frame) -> None:
                 part = new_part(frame, wide)
                 for position in frame.loop(first, last, wide):
                     lanes = lanes_from(position, wide)
+                    frame.prefetch(row | {vector: lanes.positions}, lanes)
                     add_term(frame, part, row | {vector: lanes.positions}, lanes)
                 carry.add_to(words, carry.fold(part.value, wide, native))
             for position in frame.loop(middle, stop, native):
@@ -163,7 +166,7 @@ def per_thread(frame: Frame) -> None:
     for at in frame.each(frame.others(stage.indices)):
         words = list(map(frame.variable, carry.start))
         for row in frame.each(outer, at):
-            for first, last in blocks(frame, start, stop, _BLOCK * step):
+            for first, last in blocks(frame, start, stop, _CUDA_BLOCK * step):
                 part = new_part(frame, 1)
                 for position in frame.loop(first, last, step):
                     add_term(frame, part, row | {inner: position})

@@ -39,11 +39,16 @@ def _vectorised(job: Job) -> tuple[int, ...]:
     return tuple(position for position, operand in enumerate(job.operands) if operand in moving)
 
 
+def _padded(array: Tensor) -> list[Value]:
+    """Rows of an odd length, so that a column does not fall into one set of the cache."""
+    return [*array.sizes[:-1], array.sizes[-1] | 1] if array.ndim > 1 else list(array.sizes)
+
+
 def workspace(routine: Routine) -> list[Value]:
     """Where each of the routine's own arrays starts, and then where the last ends, in bytes per lane."""
     offsets = [index(0)]
     for array in routine.arrays[routine.results :]:
-        offsets.append(offsets[-1] + (indices.product(array.shape) * dtypes.itemsize(array.dtype) + 7 & -8))
+        offsets.append(offsets[-1] + (indices.product(_padded(array)) * dtypes.itemsize(array.dtype) + 7 & -8))
     return offsets
 
 
@@ -86,7 +91,7 @@ class _Writer:
         frame, size = self.frame, dtypes.itemsize(array.dtype)
         count = frame.header.threads if frame.is_cuda else self.lanes.count
         own = index(frame.thread) if frame.is_cuda else lanes_from(0, count).positions if count > 1 else index(0)
-        strides = [frame.sized(indices.product(array.shape[d + 1 :]).node) * count * size for d in range(array.ndim)]
+        strides = [frame.sized(indices.product(_padded(array)[d + 1 :]).node) * count * size for d in range(array.ndim)]
         base = frame.header.workspace + frame.sized(self.offsets[array].node) * count
         mask = mask if frame.source.as_written else ONE_LANE.mask
         return frame.memory(array.dtype, base, [own.node, *positions], [size, *strides], mask, in_range)

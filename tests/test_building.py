@@ -175,7 +175,7 @@ REGISTERS = {"avx512": "zmm", "avx2": "ymm", "sse4": "xmm", "neon": r"v\d+\.4s"}
 def test_kernels_use_full_vectors_and_call_nothing(name, isa):
     formula = DEFINITIONS[name].formula
     unit = unit_for(formula, next(v for v in formula.interface.variants if v.inputs == ("float32",)), "call")
-    assembly = cpu.compile_kernel(unit.symbol, unit.function, isa).inspect_source("asm").split(".Lfunc_end0")[0]
+    assembly = cpu.compile_kernel(unit, isa).inspect_source("asm").split(".Lfunc_end0")[0]
     assert len(re.findall(rf"(mulps|fmadd\d+ps|fmla|fmul)\s.*{REGISTERS[isa]}", assembly)) >= 10
     assert not re.search(r"\t(call\w*|bl|v?mulss|vfmadd\d+ss)\t", assembly)
 

@@ -17,10 +17,11 @@ PAGES = {
 LAYERS = {
     "language": [],
     "vmath": ["language"],
-    "registry": ["language", "vmath"],
-    "schedules": ["language", "tvm"],
+    "tensors": ["language", "tvm"],
+    "registry": ["language", "vmath", "tensors"],
+    "schedules": ["language", "vmath", "tensors", "tvm"],
     "native": ["language", "vmath", "tvm"],
-    "compiler": ["language", "vmath", "schedules", "native", "runtime", "tvm"],
+    "compiler": ["language", "vmath", "tensors", "schedules", "native", "runtime", "tvm"],
     "runtime": [],
     "frameworks": ["runtime"],
 }

@@ -69,7 +69,7 @@ def test_values_in_every_dtype(device, name, random):
                 assert spec == tvmop.Spec(got.shape, got.dtype)
                 assert got.dtype == (dtype if is_float(dtype) else np.asarray(expected).dtype)
                 if is_float(got.dtype):
-                    assert_close(got, expected, 4, scale=0 if name == "prod" else 1)
+                    assert_close(got, expected, 100 if name == "svd" else 4, scale=0 if name == "prod" else 1)
                 else:
                     assert_same_bits(got, expected)
 

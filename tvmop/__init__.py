@@ -16,11 +16,12 @@ if TYPE_CHECKING:
     from tvmop.runtime.library import Library, load
     from tvmop.runtime.op import Op
     from tvmop.runtime.spec import Spec
+    from tvmop.runtime.tensor.sparse import RowSparse
     from tvmop.tensors.routine import routine, scatter_add
 
 __version__ = "0.1.0"
 __all__ = [
-    "BuildError", "DefinitionError", "GradientError", "Library", "LibraryError", "Op", "Spec", "build", "check_grad",
+    "BuildError", "DefinitionError", "GradientError", "Library", "LibraryError", "Op", "RowSparse", "Spec", "build", "check_grad",
     "defop", "get_num_threads", "load", "ops", "rare", "routine", "scatter_add", "set_num_threads", "while_loop",
 ]  # fmt: skip
 
@@ -29,7 +30,7 @@ _HOMES = {
     "build": "compiler.builder", "defop": "definition", "check_grad": "gradcheck", "while_loop": "language.loops",
     "rare": "language.value", "get_num_threads": "runtime.cpu.native", "set_num_threads": "runtime.cpu.native",
     "Library": "runtime.library", "load": "runtime.library", "Op": "runtime.op", "Spec": "runtime.spec",
-    "routine": "tensors.routine", "scatter_add": "tensors.routine",
+    "RowSparse": "runtime.tensor.sparse", "routine": "tensors.routine", "scatter_add": "tensors.routine",
 }  # fmt: skip
 
 

@@ -223,7 +223,10 @@ def _parameters(
             choices.append(defaults[attr])
     if not arguments:
         raise DefinitionError(f"{name}: an op needs at least one array argument")
-    return Parameters(name, arguments, defaults, {key: values.get(key, []) for key in declared if key not in arguments})
+    keyword_only = [key for key, p in declared.items() if options and p.kind == p.KEYWORD_ONLY]
+    return Parameters(
+        name, arguments, defaults, {key: values.get(key, []) for key in declared if key not in arguments}, keyword_only
+    )
 
 
 def _plain(name: str, key: str, value: Any) -> Any:

@@ -35,18 +35,30 @@ class Parameters:
     """
 
     def __init__(
-        self, name: str, arguments: Sequence[str], defaults: dict[str, Any], attrs: dict[str, Sequence[Any]]
+        self,
+        name: str,
+        arguments: Sequence[str],
+        defaults: dict[str, Any],
+        attrs: dict[str, Sequence[Any]],
+        keyword_only: Sequence[str] = (),
     ) -> None:
         self.name, self.arguments, self.defaults = name, tuple(arguments), defaults
+        self.keyword_only = tuple(keyword_only)
+        self.positional = sum(name not in keyword_only for name in arguments)  # those that `vjp` has an entry for
         self.attrs = {attr: tuple(map(freeze, values)) for attr, values in attrs.items()}
         self.default_attrs = tuple(freeze(defaults[a] if a in defaults else v[0]) for a, v in self.attrs.items())
 
     @cached_property
     def signature(self) -> inspect.Signature:
         defaults = self.defaults | dict(zip(self.attrs, self.default_attrs, strict=True))
-        kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
-        names = (*self.arguments, *self.attrs)
-        declared = [inspect.Parameter(name, kind, default=defaults.get(name, empty)) for name in names]
+        kinds, empty = (
+            (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY),
+            inspect.Parameter.empty,
+        )
+        declared = [
+            inspect.Parameter(name, kinds[name in self.keyword_only], default=defaults.get(name, empty))
+            for name in (*self.arguments, *self.attrs)
+        ]
         return inspect.Signature(declared, __validate_parameters__=False)  # a keyword-only one may lack a default
 
     def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Sequence[Any], tuple[Any, ...]]:
@@ -54,16 +66,22 @@ class Parameters:
         count = len(self.arguments)
         if not kwargs and len(args) == count:
             return args, self.default_attrs
+        if len(args) == count > self.positional:  # all the operands, as `bind` returns them
+            args, kwargs = (
+                args[: self.positional],
+                dict(zip(self.keyword_only, args[self.positional :], strict=False)) | kwargs,
+            )
         try:
             bound = self.signature.bind(*args, **kwargs)
         except TypeError as error:
             raise TypeError(f"{self.name}{self.signature}: {error}") from None
         bound.apply_defaults()
-        attrs = tuple(map(freeze, bound.args[count:]))
+        given = tuple(bound.arguments.values())
+        attrs = tuple(map(freeze, given[count:]))
         for (attr, values), value in zip(self.attrs.items(), attrs, strict=True):
             if values and value not in values:
                 raise ValueError(f"{self.name}: {attr}={value!r} is not among the declared values {list(values)}")
-        return bound.args[:count], attrs
+        return given[:count], attrs
 
 
 class Interface(NamedTuple):
@@ -79,7 +97,6 @@ class Interface(NamedTuple):
     natural: tuple[int, ...] = ()  # arguments that may not be negative integers
     forms: tuple[tuple[str, str], ...] = ()  # for an op over whole tensors: (name, signature) pairs
     arrangement: str | None = None  # how a built-in one picks a form and lays its arguments out for it
-    positional: int = 0  # if not all, how many arguments have an entry in what `vjp` returns
 
     @property
     def name(self) -> str:

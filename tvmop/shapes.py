@@ -1,6 +1,6 @@
 """Signatures such as "(m,d),(n,d)->(m,n)", and the size expressions that a built library stores.
 
-An expression is a number, a name, or [operation, operands...].
+An expression is a number, a name, or (operation, operands...).
 """
 
 import operator
@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 Core = tuple[str | int, ...]
 IN_RANGE = 1 - 2**63  # what a check of indices finds where there is nothing wrong
@@ -23,6 +24,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "floordiv": np.floor_divide, "floormod": np.remainder, "shl": np.left_shift, "shr": np.right_shift,
     "lt": operator.lt, "le": operator.le, "eq": operator.eq, "ne": operator.ne,
     "and": operator.and_, "or": operator.or_, "xor": operator.xor, "select": np.where,
+    "bit_length": lambda n: np.frexp(n)[1],
 }  # fmt: skip
 
 
@@ -43,7 +45,14 @@ def describe(core: Core) -> str:
     return f"({','.join(map(str, core))})"
 
 
-@np.errstate(divide="ignore")
+def chosen_axes(axis: Any, rank: int) -> tuple[int, ...]:
+    if axis is not None and not all(
+        hasattr(a, "__index__") and type(a) is not bool for a in (axis if isinstance(axis, tuple) else [axis])
+    ):
+        raise TypeError(f"axis must be an integer, a tuple of integers or None, not {axis!r}")
+    return tuple(range(rank)) if axis is None else normalize_axis_tuple(axis, rank)
+
+
 def evaluate(expression: Any, values: Mapping[str, Any]) -> Any:
     """The names may stand for numbers or for arrays."""
     if isinstance(expression, str):

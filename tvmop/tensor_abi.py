@@ -65,6 +65,7 @@ class Step(NamedTuple):
     workspace: Any  # bytes per lane or thread
     schedules: dict[str, Schedule]
     library: tuple[Any, ...] | None = None  # (name, reads, details...), for tvmop.runtime.cpu.libraries
+    rows: int | None = None  # for a scatter of whole rows, the tensor that holds their indices
 
 
 class Tensor(NamedTuple):
@@ -78,6 +79,7 @@ class Check(NamedTuple):
 
     count: int  # type: ignore[assignment]
     found: int
+    origin: str  # the arguments that the index is read from, if any
     description: str
     size: Any
 

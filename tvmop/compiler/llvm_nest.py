@@ -140,6 +140,11 @@ class _Emitter(NestEmitter, VectorEmitter):
             again = self._let(f"icmp slt i64 {following}, {stop}")
             self.lines += [f"br i1 {again}, label %{top}, label %{end}, !llvm.loop !0", f"{end}:"]
 
+    def prefetch(self, address: str) -> None:
+        self.lines.append(
+            f"call void @llvm.prefetch.p0(ptr {self._let(f'inttoptr i64 {address} to ptr')}, i32 0, i32 2, i32 1)"
+        )
+
     def fetch(self, place: Node, args: Sequence[str]) -> str:
         stored = "uint8" if place.dtype == "bool" else place.dtype
         result = self.variable(stored, place.attr)

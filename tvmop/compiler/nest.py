@@ -29,6 +29,9 @@ class NestEmitter(Emitter):
     @abstractmethod
     def put(self, place: Node, args: Sequence[str], value: str, *, adding: bool) -> None: ...
 
+    def prefetch(self, address: str) -> None:
+        raise NotImplementedError
+
     def nest(self, statements: Sequence[Statement], features: frozenset[str]) -> None:
         self._variables: dict[Node, str] = {}
         self._statements(
@@ -47,6 +50,8 @@ class NestEmitter(Emitter):
             elif kind == "if":
                 with self.if_any_lane(*self.evaluate([first], names)):
                     self._statements(body, dict(names), leave)
+            elif kind == "prefetch":
+                self.prefetch(*self.evaluate([first], names))
             elif kind == "while":
                 assert leave is not None
                 leave(*self.evaluate([first], names))

@@ -79,7 +79,11 @@ def _lower(
     outputs = tuple(y and lowering.number(fused[y]) for y in program.outputs)
     checks = tuple(
         tensor_abi.Check(
-            lowering.number(fused[c.count]), lowering.number(fused[c.found]), c.description, expression(c.size)
+            lowering.number(fused[c.count]),
+            lowering.number(fused[c.found]),
+            c.origin,
+            c.description,
+            expression(c.size),
         )
         for c in program.checks
     )
@@ -125,6 +129,7 @@ class _Lowering:
                 flavour: self._schedule(job, flavour) for flavour in self.flavours if source.axes or flavour != ACROSS
             },
             library=library and (library[0], tuple(map(self.number, library[1])), *library[2:]),
+            rows=self.number(source.indices[0].attr) if _scatters_rows(source) else None,
         )
 
     def _schedule(self, job: Job, flavour: str) -> tensor_abi.Schedule:
@@ -133,6 +138,14 @@ class _Lowering:
         vector = None if choice.vector is None else job.axes.index(choice.vector)
         grains = tuple(choice.grains.get(axis, 1) for axis in job.axes)
         return tensor_abi.Schedule(self.units[-1].symbol, vector, grains, choice.packed)
+
+
+def _scatters_rows(source: Any) -> bool:
+    return (
+        getattr(source, "scatters", False)
+        and source.indices[0].op == "load"
+        and source.indices[0].attr.source is not None
+    )
 
 
 def _combiners_for(job: Job) -> list[tuple[str, str, str]]:

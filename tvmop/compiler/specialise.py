@@ -5,7 +5,7 @@ from functools import lru_cache
 from tvmop.language import graph
 from tvmop.language.graph import Function, Loop, Node
 from tvmop.language.value import Value
-from tvmop.vmath import division, half
+from tvmop.vmath import bits, division, half
 
 
 @lru_cache(maxsize=1024)
@@ -26,6 +26,9 @@ def specialise(function: Function, features: frozenset[str]) -> Function:
             done[node] = graph.make("loop", node.dtype, *args, attr=loop)
         elif node.op in ("floordiv", "floormod"):
             done[node] = division.floor_divmod(*map(Value, args))[node.op == "floormod"].node
+        elif node.op == "bit_length":
+            exponent = bits.shift_right(bits.bits_of(Value(args[0]).astype("float64")), 52)
+            done[node] = bits.at_least(exponent - 1022, 0).node
         elif node.op == "cast":
             done[node] = half.convert(Value(args[0]), node.dtype, native="float16" in features).node
         else:

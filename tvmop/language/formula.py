@@ -65,6 +65,7 @@ class Gradient(Formula):
                 (*grads, *of.parameters.arguments),
                 of.parameters.defaults,
                 dict(of.parameters.attrs),
+                of.parameters.keyword_only,
             ),
             doc=f"The gradients of {of.name}{detail}.",
             variants=tuple(self._origin),

@@ -5,7 +5,7 @@ Every operation means what IEEE 754 or two's complement says. Nothing here reord
     input, constant        leaves
     add sub mul div rem neg abs sqrt floor ceil trunc rint copysign     `div` and `rem` truncate on integers
     fma                    a * b + c, fused where the machine can
-    floordiv floormod      on indices
+    floordiv floormod bit_length     on indices
     lt le eq ne and or xor shl shr select cast bitcast
     lookup                 attr[index], from a constant table
     rare                   a `select` whose first arm is computed only if some lane takes it

@@ -55,6 +55,8 @@ class Arguments:
         """Arrays, in nested tuples, as the caller's own kind."""
         if result is None or type(result) is tuple:
             return result and tuple(map(self.export, result))
+        if hasattr(result, "to_dense"):
+            return result
         if id(result) not in self._callers:
             return self.space.export(result)
         self.space.overwritten(self._callers[id(result)])

@@ -24,7 +24,7 @@ def encode_op(interface: Interface, kernels: dict[tuple[Variant, str], Any], tar
     fields = {name: value for name, value in interface._asdict().items() if name != "parameters"}
     return fields | {
         "arguments": parameters.arguments, "defaults": parameters.defaults, "attrs": parameters.attrs,
-        "targets": targets, "variants": variants,
+        "keyword_only": parameters.keyword_only, "targets": targets, "variants": variants,
         "kernels": {name: kernel[1:] if isinstance(kernel, Kernel) else kernel for kernel, name in names.items()},
     }  # fmt: skip
 
@@ -37,7 +37,9 @@ def decode_op(name: str, record: Record) -> tuple[Interface, dict[tuple[Variant,
             found = record["kernels"][symbol]
             kernels[variants[-1], role] = found if isinstance(found, str) else Kernel(symbol, *freeze(found))
     fields = {field: freeze(record[field]) for field in Interface._fields if field in record and field != "variants"}
-    parameters = Parameters(name, record["arguments"], record["defaults"], record["attrs"])
+    parameters = Parameters(
+        name, record["arguments"], record["defaults"], record["attrs"], record.get("keyword_only", ())
+    )
     return Interface(parameters, variants=tuple(variants), **fields), kernels
 
 

@@ -108,14 +108,15 @@ def backward_arguments(
 ) -> tuple[Sequence[Any], tuple[Any, ...], list[Any], list[Any]]:
     """The operands, the attributes, a gradient per result, and an `out` per argument."""
     operands, attrs = interface.parameters.bind(grad_and_args[1:], kwargs)
-    outs = one_each(interface, out, interface.positional or len(operands), "out", "argument")
+    outs = one_each(interface, out, interface.parameters.positional, "out", "argument")
     if accumulate and out is None:
         raise ValueError(f"{interface.name}: accumulate=True needs the arrays to add to, as out=")
+    outs += [None] * (len(operands) - len(outs))
     return operands, attrs, per_result(interface, grad_and_args[0], "grad"), outs
 
 
 def per_argument(interface: Interface, gradients: dict[int, Any]) -> tuple[Any, ...]:
-    return tuple(map(gradients.get, range(interface.positional or len(interface.parameters.arguments))))
+    return tuple(map(gradients.get, range(interface.parameters.positional)))
 
 
 def movable(call: Arguments, wrt: Any, outs: Sequence[Any]) -> list[int]:

@@ -86,7 +86,7 @@ def _shares(owner: Tensor, grad: Tensor, active: set[Tensor], gated: bool) -> It
         if value is not None:
             (value,) = graph.substitute([value], {stage.value: owner[stage.indices].node} if stored else {})
             is_linear = value.op == "load" or (value.op == "mul" and all(arg.op == "load" for arg in value.args))
-            yield load, _unless_zero(upstream, value) if gated and not is_linear else value
+            yield load, unless_zero(upstream, Value(value)).node if gated and not is_linear else value
 
 
 def _seed(owner: Tensor, upstream: Value) -> Value:
@@ -119,10 +119,11 @@ def _hiding(dtype: str) -> Primitive:
 _HIDING = {dtype: _hiding(dtype) for dtype in ("float32", "float64")}
 
 
-def _unless_zero(upstream: Value, share: Node) -> Node:
-    """An element that no taken branch reads puts no NaN into the gradient, whatever its own slope."""
-    call = graph.make("call", graph.TUPLE, graph.cast(upstream.node, share.dtype), share, attr=_HIDING[share.dtype])
-    return graph.items(call, [share.dtype])[0]
+def unless_zero(upstream: Value, share: Value) -> Value:
+    """`share` of a gradient, but 0 for NaN where `upstream` is 0. So what nothing depends on spoils nothing."""
+    dtype = share.node.dtype
+    call = graph.make("call", graph.TUPLE, graph.cast(upstream.node, dtype), share.node, attr=_HIDING[dtype])
+    return Value(*graph.items(call, [dtype]))
 
 
 def _send(stage: Stage, load: Node, value: Node, domain: Batch) -> Tensor:

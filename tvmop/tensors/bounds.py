@@ -41,7 +41,9 @@ def checks(outputs: Iterable[Tensor]) -> tuple[Check, ...]:
                 )
             count = tensor.stage("errors", (), used, (), outside.astype("float64").node, batch=frozenset())
             where_found = tensor.define("indices", used, where(outside, index(position), shapes.IN_RANGE).node)
-            found.setdefault(count, Check(count, where_found, description, size))
+            read = tensor.walk(load.attr for load in graph.find([position], "load"))
+            origin = " and ".join(dict.fromkeys(source.name for source in read if source.source is None))
+            found.setdefault(count, Check(count, where_found, origin, description, size))
     return tuple(found.values())
 
 
@@ -66,6 +68,7 @@ def _indices(owner: Tensor) -> Iterator[tuple[Node, Node, str, Value]]:
         yield position, owner.shape[axis], f"axis {axis} of {owner.name}", always
 
 
+@np.errstate(divide="ignore")
 def _counterexample(outside: Node, axes: Sequence[Node], positive: Sequence[Node]) -> str | None:
     """Small sizes at which an index is out of range whatever the data, and no tensor is empty."""
     names = {axis: f" {i}" for i, axis in enumerate(axes)}

@@ -13,11 +13,13 @@ from tvmop.tensors.statements import converted
 from tvmop.tensors.tensor import Stage, Tensor
 
 _CHEAP, _FEW_SITES = 8, 3
+_BY_PRODUCT_OF = {"svdvals": ("svd", 1)}
 
 
 def fuse(outputs: Sequence[Tensor]) -> list[Tensor]:
     """The same outputs, from stages and routines alone."""
     outputs = without_rules(outputs, {})
+    outputs = without_rules(outputs, _by_products(outputs))
     ordered = list(tensor.walk(outputs))
     sources: dict[Tensor, Stage | Routine] = {}
     for owner in reversed(ordered):
@@ -30,6 +32,16 @@ def fuse(outputs: Sequence[Tensor]) -> list[Tensor]:
     for owner, source in reversed(sources.items()):
         done |= {} if owner in done else remade(owner, source, done)
     return [done[output] for output in outputs]
+
+
+def _by_products(outputs: Sequence[Tensor]) -> dict[Tensor, Tensor]:
+    """The results of routines that another routine finds along the way."""
+    routines = {(t.source.library, t.inputs): t.source for t in tensor.walk(outputs) if isinstance(t.source, Routine)}
+    return {
+        own.outputs[0]: routines[_BY_PRODUCT_OF[name][0], inputs].outputs[_BY_PRODUCT_OF[name][1]]
+        for (name, inputs), own in routines.items()
+        if name in _BY_PRODUCT_OF and (_BY_PRODUCT_OF[name][0], inputs) in routines
+    }
 
 
 def _should_inline(owner: Tensor, readers: list[Stage | Routine]) -> bool:

@@ -130,7 +130,7 @@ def expression(node: Node, names: dict[Node, str] | None = None) -> Any:
     if node.op == "constant" and node.dtype not in dtypes.FLOATS:
         return node.value.item()
     if node.op in shapes.OPERATIONS and node.dtype not in dtypes.FLOATS:
-        return [node.op, *(expression(arg, names) for arg in node.args)]
+        return (node.op, *(expression(arg, names) for arg in node.args))
     return (names or {})[node]
 
 

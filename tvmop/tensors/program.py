@@ -20,6 +20,7 @@ class Check(NamedTuple):
 
     count: Tensor
     found: Tensor
+    origin: str
     description: str
     size: Node
 

@@ -71,6 +71,8 @@ def _properties(term: Node) -> list[Value]:
             return [inside(value, args[0])]
         case "bounded":
             return [value == args[0]]
+        case "item" if term.args[0].op == "call":
+            return [value == Value(term.args[0].attr.body(*term.args[0].args)[term.attr])]
         case "select":
             return [(args[0] & (value == args[1])) | (~args[0] & (value == args[2]))]
         case "floordiv" if term.args[1].op == "constant" and term.args[1].value > 0:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -87,9 +88,21 @@ class Steps:
 
     def stop_unless(self, condition: Any) -> None:
         """Leave the innermost loop, unless `condition` holds."""
-        if len(self._builder.blocks) == 1:
-            raise DefinitionError("stop_unless must be inside a loop")
+        if self._builder.kinds[-1:] != ["for"]:
+            raise DefinitionError("stop_unless must be directly inside a loop")
         self._builder.add("while", lift(condition, "bool").node)
+
+    @contextmanager
+    def when(self, condition: Any) -> Iterator[None]:
+        """A block that runs only if `condition` holds."""
+        condition = lift(condition, "bool")
+        if not graph.find([condition.node], "load", "result"):
+            with self._builder.when(condition):
+                yield
+            return
+        for _ in self.range(1):
+            self.stop_unless(condition)
+            yield
 
     def variable(self, initial: Any, dtype: Any = None) -> Variable:
         """A scalar, which is read and assigned as `.value`."""
@@ -130,7 +143,12 @@ def routine(body: Callable[..., Any], *tensors: Any, library: str | None = None)
 
 
 def _check(
-    name: str, statements: Sequence[Statement], axes: tuple[Node, ...], results: set[Node], seen: set[Node]
+    name: str,
+    statements: Sequence[Statement],
+    axes: tuple[Node, ...],
+    results: set[Node],
+    seen: set[Node],
+    given: tuple[Node, ...] = (),
 ) -> None:
     """A routine has no checks at run time, so every index must be in range by construction."""
     for statement in statements:
@@ -147,11 +165,13 @@ def _check(
             raise DefinitionError(f"{name} cannot hold a reduction; write a loop, or reduce in a stage of its own")
         for load in graph.find(statement.nodes, "load"):
             for axis, (position, size) in enumerate(zip(load.args, load.attr.shape, strict=True)):
-                if not prover.is_inside(position, size, axes):
+                if not prover.is_inside(position, size, axes, given):
                     raise DefinitionError(
                         f"{name}: the index of axis {axis} of {load.attr.name} may be out of range; bound it with np.clip"
                     )
-        _check(name, statement.body, inner, results, seen)
+        _check(
+            name, statement.body, inner, results, seen, (*given, *statement.nodes) if statement.kind == "if" else given
+        )
 
 
 def scatter_add(shape: Sequence[Any], values: Any, position: Callable[..., Any]) -> Any:

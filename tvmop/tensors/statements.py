@@ -24,6 +24,7 @@ class Statement(NamedTuple):
     while    (condition): leaves the innermost loop unless it holds in some lane
     read     (result, place)
     write    (place, value)
+    prefetch (address)
     add      (place, value): a write that adds, and that other threads may make at the same time
     """
 
@@ -59,6 +60,7 @@ class Builder:
 
     def __init__(self) -> None:
         self.blocks: list[list[Statement]] = [[]]
+        self.kinds: list[str] = []  # of the blocks that are open
 
     def add(self, kind: str, *nodes: Node) -> None:
         self.blocks[-1].append(Statement(kind, nodes))
@@ -66,9 +68,10 @@ class Builder:
     @contextmanager
     def block(self, kind: str, *nodes: Node) -> Iterator[None]:
         self.blocks.append([])
+        self.kinds.append(kind)
         yield
         body = tuple(self.blocks.pop())
-        self.blocks[-1].append(Statement(kind, nodes, body))
+        self.blocks[-1].append(Statement(self.kinds.pop(), nodes, body))
 
     def loop(self, start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
         counter = graph.make("counter", "int64", attr=serial())

@@ -126,6 +126,11 @@ def power_of_two(n: Value) -> Value:
     return from_shifted(n + shifter(n))
 
 
+def power_of_two_below(x: Value) -> Value:
+    """The largest that is at most |x|, for a normal x."""
+    return (bits_of(x) & bits_of(like(x, np.inf))).view(x.dtype)
+
+
 def from_shifted(shifted: Value) -> Value:
     return shift_left(bits_of(shifted), precision(shifted)).view(shifted.dtype)
 

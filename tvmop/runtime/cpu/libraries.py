@@ -6,26 +6,51 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
+from numpy.linalg import _umath_linalg
 
 from tvmop.runtime.tensor.binding import Binding
 from tvmop.runtime.tensor.planner import Action, View
 from tvmop.tensor_abi import Program, Step
 
 _LARGE_PRODUCT = 96**3
+_LARGE_SIDE, _LARGE_MATRIX = 64, 1 << 15
+_SMALL_WORK, _FEW = 16**3, 8  # with fewer matrices than this, the generated kernel's lanes stay empty
 
 
 def should_run(step: Step, program: Program, binding: Binding) -> bool:
     assert step.library is not None
-    if binding.batch_shape(step.domain) != binding.batch_shape(program.tensors[step.writes[0]].batch):
-        return False
-    return prod(map(binding.evaluate, step.extents)) >= _LARGE_PRODUCT
+    name, reads, *_ = step.library
+    if name == "matmul":
+        is_summed = binding.batch_shape(step.domain) != binding.batch_shape(program.tensors[step.writes[0]].batch)
+        return not is_summed and prod(map(binding.evaluate, step.extents)) >= _LARGE_PRODUCT
+    *leading, m, n = binding.plainly(program.tensors[reads[0]]).shape
+    is_few = prod(leading) < _FEW and m * n * min(m, n) > _SMALL_WORK
+    return len(reads) == 1 and (min(m, n) > _LARGE_SIDE or m * n > _LARGE_MATRIX or is_few)
 
 
 def action(step: Step, views: Mapping[int, View], rank: int) -> Action:
     """`rank` is the number of batch axes."""
     assert step.library is not None
-    _, reads, *letters = step.library
+    name, reads, *letters = step.library
+    operands = [views[tensor] for tensor in (*reads, *step.writes)]
+    return _product(operands, letters, rank) if name == "matmul" else _decomposition(operands)
 
+
+def _decomposition(operands: Sequence[View]) -> Action:
+    def decompose(_: Any, arrays: Sequence[np.ndarray]) -> None:
+        x, *results = (_opened(view, arrays) for view in operands)
+        x = x.astype(results[0].dtype, copy=False)
+        spoiled = ~np.isfinite(x).all((-2, -1))  # LAPACK may never return from these
+        x = np.where(spoiled[..., None, None], 0, x) if spoiled.any() else x
+        with np.errstate(all="ignore"):  # np.linalg.svd would widen float32, and take twice as long
+            (_umath_linalg.svd if len(results) == 1 else _umath_linalg.svd_s)(x, out=tuple(results))
+        for result in results:
+            result[spoiled] = np.nan
+
+    return decompose
+
+
+def _product(operands: Sequence[View], letters: Sequence[str], rank: int) -> Action:
     def as_matrix(view: View, own: str, order: str) -> View:
         axes = [rank + own.index(letter) if letter in own else None for letter in order]
         shape, strides = ((*part[:rank], *(1 if a is None else part[a] for a in axes)) for part in view[1:3])
@@ -33,7 +58,7 @@ def action(step: Step, views: Mapping[int, View], rank: int) -> Action:
             shape=shape, strides=tuple(s if n > 1 else view.dtype.itemsize for n, s in zip(shape, strides, strict=True))
         )
 
-    a, b, out = map(as_matrix, [views[tensor] for tensor in (*reads, *step.writes)], letters, ("mk", "kn", "mn"))
+    a, b, out = map(as_matrix, operands, letters, ("mk", "kn", "mn"))
 
     @np.errstate(all="ignore")
     def multiply(_: Any, arrays: Sequence[np.ndarray]) -> None:

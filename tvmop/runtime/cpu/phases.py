@@ -104,7 +104,7 @@ class CpuPlanner(Planner):
     def _work(self, step: Step) -> int:
         return prod(self.extents(step)) * self.binding.evaluate(step.cost)
 
-    def _item_bytes(self, tensor: int) -> int:
+    def item_bytes(self, tensor: int) -> int:
         return prod(self.shape(tensor)[len(self.batch) :]) * self.dtype(tensor).itemsize
 
     def _can_fuse(self, step: Step) -> bool:
@@ -113,7 +113,7 @@ class CpuPlanner(Planner):
             return False
         if self._sums_batch(step):
             return self._affordable(step, prod(self.shape(step.writes[0]))) >= min(_ENOUGH_TASKS, self._tasks([step]))
-        fits = least * sum(map(self._item_bytes, step.writes)) <= _MAX_SCRATCH // 4
+        fits = least * sum(map(self.item_bytes, step.writes)) <= _MAX_SCRATCH // 4
         return fits and (prod(batch) >= 8 * least or self._tasks([step]) == 1)
 
     def _tasks(self, steps: Sequence[Step]) -> int:
@@ -219,8 +219,9 @@ class _Phase:
         sizes = [max(1, n) if axis == self.lanes or axis >= rank else 1 for axis, n in enumerate(self.extents)]
         grains = {self.lanes: first.schedule.grains[0]} | dict(enumerate(first.schedule.grains[1:], rank))
         if len(self.uses) > 1:
-            touched = {o: self.owner._item_bytes(o) for use in self.uses for o in (*use.step.writes, *use.step.reads)}
-            block = max(1, _BLOCK_BYTES // max(1, sum(touched.values())))
+            tensors = {tensor for use in self.uses for tensor in (*use.step.writes, *use.step.reads)}
+            touched = sum(self.owner.item_bytes(t) for t in tensors if self.owner.shape(t)[self.lanes] > 1)
+            block = max(1, _BLOCK_BYTES // max(1, touched))
             grains = {
                 self.lanes: _ACROSS_BLOCK
                 if self.owner.across

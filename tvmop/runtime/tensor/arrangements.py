@@ -6,9 +6,10 @@ Nothing is moved. Each dimension of the signature, and each leading one, is a gr
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
 from tvmop.runtime.layout import Layout, Shape, broadcast
+from tvmop.shapes import chosen_axes
 
 Groups = tuple[tuple[int, ...], ...]
 
@@ -25,14 +26,6 @@ def singly(axes: Any) -> Groups:
 
 def core(*layouts: Layout, **_: Any) -> Arranged:
     return Arranged("", [singly(len(layout.shape)) for layout in layouts])
-
-
-def chosen_axes(axis: Any, rank: int) -> tuple[int, ...]:
-    if axis is not None and not all(
-        hasattr(a, "__index__") and type(a) is not bool for a in (axis if isinstance(axis, tuple) else [axis])
-    ):
-        raise TypeError(f"axis must be an integer, a tuple of integers or None, not {axis!r}")
-    return tuple(range(rank)) if axis is None else normalize_axis_tuple(axis, rank)
 
 
 def _rows(x: Layout, axis: Any) -> tuple[list[int], Groups]:
@@ -100,6 +93,25 @@ def diag(x: Layout, **_: Any) -> Arranged:
     return Arranged("vector" if len(x.shape) == 1 else "matrix", [singly(len(x.shape))])
 
 
+def hsigmoid(
+    x: Layout, label: Layout, weight: Layout, bias: Layout | None, table: Layout | None, code: Layout | None, **_: Any
+) -> Arranged:
+    if len(x.shape) != 2 or len(weight.shape) != 2:
+        raise ValueError(f"x and weight must be [N, D] and [C-1, D], not {x.shape} and {weight.shape}")
+    if (table is None) != (code is None):
+        raise ValueError("path_table and path_code must be given together")
+    for name, own, size, of in ("label", label, x.shape[0], "x"), ("bias", bias, weight.shape[0], "weight"):
+        if own and own.shape not in ((size,), (size, 1)):
+            raise ValueError(
+                f"{name} has shape {own.shape}, but axis 0 of {of} has size {size}: it must be [{size}] or [{size}, 1]"
+            )
+    for name, own in ("path_table", table), ("path_code", code):
+        if own and (len(own.shape) != 2 or own.shape[0] != x.shape[0]):
+            raise ValueError(f"{name} has shape {own.shape}, but axis 0 of x has size {x.shape[0]}: it must be [N, L]")
+    form = f"{'custom' if table else 'complete'} tree{', with bias' if bias else ''}"
+    return Arranged(form, [singly(2), singly(1), singly(2), singly(1), singly(2), singly(2)])
+
+
 ARRANGEMENTS: dict[str, Callable[..., Arranged]] = {
-    function.__name__: function for function in (core, reduction, extreme, softmax, take, matmul, diag)
+    function.__name__: function for function in (core, reduction, extreme, softmax, take, matmul, diag, hsigmoid)
 }

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tvmop import shapes
 from tvmop.interface import Interface
 from tvmop.runtime.layout import Layout, Shape, broadcast
@@ -26,6 +28,8 @@ class Placed(NamedTuple):
 class Binding:
     """`layouts` are those of the original op's arguments, which a gradient op has as its last."""
 
+    compacted: tuple[str | None, int] = (None, 0)  # a dimension that a sparse gradient stores only this much of
+
     def __init__(self, interface: Interface, attrs: tuple[Any, ...], layouts: Sequence[Layout | None]) -> None:
         self.name, self.options = interface.name, dict(zip(interface.parameters.attrs, attrs, strict=True))
         try:
@@ -38,6 +42,7 @@ class Binding:
         self.arguments = [x and Placed(x.shape, g) for x, g in zip(layouts, arranged.groups, strict=True)]  # type: ignore[arg-type]
         self._results = [Placed(*result) for result in arranged.results]
         self.sizes: dict[str, int] = {}
+        self._values: dict[Any, int] = {}
         self._signature, names = (
             dict(interface.forms)[arranged.form],
             interface.parameters.arguments[-len(layouts) :],
@@ -78,7 +83,12 @@ class Binding:
         return operator.index(self.options[name])
 
     def evaluate(self, expression: Any) -> int:
-        return int(shapes.evaluate(expression, self))  # type: ignore[arg-type]
+        if expression == self.compacted[0]:
+            return self.compacted[1]
+        if expression not in self._values:
+            with np.errstate(divide="ignore"):
+                self._values[expression] = int(shapes.evaluate(expression, self))  # type: ignore[arg-type]
+        return self._values[expression]
 
     def core_shape(self, tensor: Tensor) -> Shape:
         shape = tuple(map(self.evaluate, tensor.shape))

@@ -43,7 +43,8 @@ class TensorCall(Arguments):
         parameters = op.interface.parameters
         self.inputs = [
             x
-            if type(x) in (int, float) or (x is None and parameters.defaults.get(name, 0) is None)
+            if type(x) in (int, float)
+            or (x is None and (name.startswith("_") or parameters.defaults.get(name, 0) is None))
             else self.adopt(x, name)
             for x, name in zip(operands, parameters.arguments, strict=True)
         ]
@@ -62,12 +63,22 @@ class TensorCall(Arguments):
     def shape(self, loaded: Loaded, position: int) -> tuple[int, ...]:
         return self.binding.placed(loaded.program, position).shape
 
-    def run(self, loaded: Loaded, arrays: dict[int, Array], wanted: dict[int, str]) -> dict[int, Array]:
-        """Both are keyed by position among the program's inputs and outputs. `wanted` has each result's dtype."""
+    def run(
+        self, loaded: Loaded, arrays: dict[int, Array], wanted: dict[int, str], hidden: Sequence[int] = ()
+    ) -> dict[int, Array]:
+        """Both are keyed by position among the program's inputs and outputs. `wanted` has each result's dtype.
+
+        The tensors numbered in `hidden` are returned too, each under the complement of its number.
+        """
         program, binding = loaded.program, self.binding
         if program.fallback and min(map(binding.evaluate, program.fallback[0]), default=1) <= 0:
             return self.run(Loaded(program.fallback[1], lambda: loaded.shared, loaded.target), arrays, wanted)
-        key = (binding, *wanted.items(), *[(position, x.shape, x.strides, x.dtype) for position, x in arrays.items()])
+        key = (
+            binding,
+            *hidden,
+            *wanted.items(),
+            *[(position, x.shape, x.strides, x.dtype) for position, x in arrays.items()],
+        )
         if key not in loaded.plans:
             tensors = (*program.inputs, *program.outputs)
 
@@ -79,15 +90,22 @@ class TensorCall(Arguments):
             replay.keep(
                 loaded.plans,
                 key,
-                (self.plan(loaded, given, results + [self.own(loaded, c.count) for c in program.checks]), given),
+                (
+                    self.plan(
+                        loaded,
+                        given,
+                        results + [self.own(loaded, t) for t in (*hidden, *(c.count for c in program.checks))],
+                    ),
+                    given,
+                ),
             )
         plan, given = loaded.plans[key]
-        found = execute(plan, self.space, list(arrays.values()))
-        for check, count in zip(program.checks, found[len(wanted) :], strict=False):
+        found = plan.execute(self.space, list(arrays.values()))
+        for check, count in zip(program.checks, found[len(wanted) + len(hidden) :], strict=False):
             if self.space.to_host(count).any():
                 raise self._out_of_range(loaded, check, given, list(arrays.values()))
         self.repeatable = plan, range(len(wanted), len(wanted) + len(program.checks))
-        return dict(zip(wanted, found, strict=False))
+        return dict(zip([*wanted, *(~tensor for tensor in hidden)], found, strict=False))
 
     def own(self, loaded: Loaded, tensor: int) -> Operand:
         """A tensor that callers never see."""
@@ -102,13 +120,13 @@ class TensorCall(Arguments):
 
     def _out_of_range(self, loaded: Loaded, check: Check, given: Sequence[Operand], arrays: list[Array]) -> IndexError:
         found = self.space.to_host(
-            execute(self.plan(loaded, given, [self.own(loaded, check.found)]), self.space, arrays)[0]
+            self.plan(loaded, given, [self.own(loaded, check.found)]).execute(self.space, arrays)[0]
         )
         position = np.unravel_index(np.argmax(found != shapes.IN_RANGE), found.shape)
         leading = len(self.binding.batch)
         shown = [int(i) for axis, i in enumerate(position) if axis >= leading or found.shape[axis] > 1]
         return IndexError(
-            f"{self.name}: index {found[position]}{f' at position {shown}' if shown else ''} is out of range for "
+            f"{self.name}: index {found[position]}{f' at position {shown}' if shown else ''}{check.origin and f' of {check.origin}'} is out of range for "
             f"{check.description}, whose size is {self.binding.evaluate(check.size)}"
         )
 
@@ -122,15 +140,3 @@ class TensorCall(Arguments):
                 accumulate,
             )
         return target
-
-
-def execute(plan: Plan, space: Space, given: list[Array]) -> list[Array]:
-    """The plan's allocations, after its actions."""
-    fresh = [
-        (space.zeros if zeroed else space.empty)(shape, dtype, order)
-        for shape, dtype, order, zeroed in plan.allocations
-    ]
-    arrays = given + fresh
-    for action in plan.actions:
-        action(space, arrays)
-    return fresh

@@ -11,11 +11,14 @@ import numpy as np
 from tvmop import dtypes
 from tvmop.interface import graded_outputs, gradient_dtype
 from tvmop.runtime import modes, replay, spaces
+from tvmop.runtime.compiled import Loaded
 from tvmop.runtime.layout import Layout
 from tvmop.runtime.modes import one_each, pack, per_result
 from tvmop.runtime.spec import Spec
-from tvmop.runtime.tensor.call import TensorCall, bind, execute
+from tvmop.runtime.tensor import sparse
+from tvmop.runtime.tensor.call import TensorCall, bind
 from tvmop.runtime.tensor.planner import Plan, dense_strides
+from tvmop.tensor_abi import Step
 
 if TYPE_CHECKING:
     from tvmop.runtime.op import Op
@@ -39,7 +42,8 @@ def forward(op: Op, key: Any, args: Sequence[Any], /, *, out: Any = None, **kwar
     }  # fmt: skip
     given = _present(call.inputs)
     for i in range(count - len(call.binding.arguments)):  # a gradient op's upstream gradients
-        call.shaped(given[i], interface.parameters.arguments[i], call.shape(loaded, i), "the result")
+        if loaded.program.inputs[i] is not None:
+            call.shaped(given[i], interface.parameters.arguments[i], call.shape(loaded, i), "the result")
     found = call.run(loaded, given, wanted)
     results = found | {p: call.deliver(loaded, found[p], target) for p, target in theirs.items()}
     return _conclude(
@@ -92,7 +96,13 @@ def backward(
         for p, dtype in enumerate(call.variant.outputs, first_value)
         if with_value and loaded.program.outputs[p - first_gradient] is not None
     }
-    found = call.run(loaded, given, wanted | values) if wanted | values else {}
+    scatters = _row_scatters(call, loaded, places, theirs) if call.binding.options.get("sparse_grad") else {}
+    hidden = list(dict.fromkeys(tensor for step in scatters.values() for tensor in step.reads))
+    dense = {position: dtype for position, dtype in wanted.items() if position not in scatters} | values
+    found = call.run(loaded, given, dense, hidden) if dense or hidden else {}
+    for position, step in scatters.items():
+        read, key = {tensor: found[~tensor] for tensor in step.reads}, None
+        found[position] = sparse.gather_rows(call, loaded, position, dtypes.to_numpy(wanted[position]), read)
     gradients = {
         i: call.deliver(loaded, found[p], theirs[i], accumulate) if i in theirs else found[p] for i, p in places.items()
     }
@@ -100,6 +110,18 @@ def backward(
     if with_value:
         result = pack(interface, [found.get(first_value + k) for k in range(len(call.variant.outputs))]), result
     return _conclude(op, key if found else None, call, grad_and_args, given, found, result)
+
+
+def _row_scatters(call: TensorCall, loaded: Loaded, places: dict[int, int], theirs: dict[int, Any]) -> dict[int, Step]:
+    """The matrices among the gradients that a scatter of rows makes, by their positions."""
+    program, found = loaded.program, {}
+    for i, position in places.items():
+        step = sparse.row_scatter(program, program.outputs[position - len(program.inputs)])  # type: ignore[arg-type]
+        if step is not None and len(program.tensors[step.writes[0]].shape) == 2:
+            if i in theirs:
+                raise ValueError(f"{call.name}: with sparse_grad=True, out[{i}] must be None")
+            found[position] = step
+    return found
 
 
 def tangent(op: Op, primals: Sequence[Any], tangents: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -162,7 +184,9 @@ def _conclude(
     """Remember a call that was on NumPy arrays alone, so that a repeat only allocates and runs."""
     count = len(given)
     if key is not None and call.repeatable and list(map(id, passed[:count])) == list(map(id, given.values())):
-        replay.keep(op.replays, key, _repeating(*call.repeatable, count, replay.builder(result, list(map(id, found.values())))))
+        replay.keep(
+            op.replays, key, _repeating(*call.repeatable, count, replay.builder(result, list(map(id, found.values()))))
+        )
     return call.export(result)
 
 

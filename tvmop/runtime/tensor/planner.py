@@ -39,6 +39,14 @@ class Plan(NamedTuple):
     allocations: list[Allocation]
     actions: list[Action]
 
+    def execute(self, space: Any, given: list[Any]) -> list[Any]:
+        """The allocations, after the actions."""
+        fresh = [(space.zeros if own.zeroed else space.empty)(*own[:3]) for own in self.allocations]
+        arrays = given + fresh
+        for action in self.actions:
+            action(space, arrays)
+        return fresh
+
 
 class View(NamedTuple):
     array: int
