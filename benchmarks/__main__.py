@@ -10,7 +10,7 @@ import numpy as np
 
 import benchmarks
 import tvmop
-from benchmarks import latency, peers, tensor_rows
+from benchmarks import distribution_rows, latency, peers, tensor_rows
 from benchmarks.rows import Row, rows
 from benchmarks.timing import race
 
@@ -68,7 +68,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     wanted = re.compile("|".join(options.rows)).fullmatch
     print("| Row | dtype | tvmop, ns per element | Fastest peer | Ratio |\n|---|---|---|---|---|")
-    for row in (*rows(), *tensor_rows.rows()):
+    for row in (*rows(), *tensor_rows.rows(), *distribution_rows.rows()):
         for dtype in row.dtypes if wanted(row.label) else ():
             print(f"| {row.label} | {dtype} | {measure(row, dtype, options.without)} |", flush=True)
     if wanted("latency"):

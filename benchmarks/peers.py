@@ -51,7 +51,7 @@ JAX = Namespace(
 _NUMBA = Namespace(np, math)
 
 
-def _jax_call(function: Callable[..., Any], arrays: Sequence[Any]) -> Callable[[], Any]:
+def jax_call(function: Callable[..., Any], arrays: Sequence[Any]) -> Callable[[], Any]:
     if not all(np.asarray(a).flags.c_contiguous for a in arrays):
         raise ValueError("JAX has no strided arrays: it would be timed on a packed copy")
     fixed = {i: a for i, a in enumerate(arrays) if isinstance(a, int)}
@@ -86,7 +86,7 @@ def forward(formula: Formula, arrays: Sequence[Any], name: str | None) -> dict[s
         "numpy": lambda: partial(formula, NUMPY, *arrays),
         "torch": lambda: partial(formula, TORCH, *_tensors(arrays)),
         "torch.compile": compiled_torch,
-        "jax": lambda: _jax_call(partial(formula, JAX), arrays),
+        "jax": lambda: jax_call(partial(formula, JAX), arrays),
         "numba": parallel_numba,
     }
 
@@ -117,5 +117,5 @@ def backward(
     return {
         "torch": lambda: autograd(lambda function: function),
         "torch.compile": lambda: autograd(_compile),
-        "jax": lambda: _jax_call(pulled_back, [grad, *arrays]),
+        "jax": lambda: jax_call(pulled_back, [grad, *arrays]),
     }

@@ -9,6 +9,15 @@ from examples.negbin_ops import negbin
 from tvmop import ops
 
 SIZE, SQUARE = (1 << 20) + 5, (1021, 1027)
+_OF_DISTRIBUTIONS = (
+    "gammainc",
+    "gammaincc",
+    "betainc",
+    "philox",
+    "random_gamma",
+    "random_loggamma",
+    "random_gamma_grad",
+)
 _DOMAINS = {
     (0, 1000): ["lgamma", "digamma", "log", "log2", "log10", "log1p", "sqrt", "rsqrt"],
     (0.01, 20): ["power", "betaln", "xlogy", "xlog1py"],
@@ -38,6 +47,10 @@ def uniform(low: float, high: float, *shapes: Any) -> Callable[[str], list[np.nd
         return [random.uniform(low, high, shape).astype(dtype) for shape in shapes]
 
     return draw
+
+
+def no_formula(*_: Any) -> Any:
+    raise NotImplementedError("this row has peers of its own")
 
 
 def _op_row(name: str) -> Row:
@@ -76,7 +89,9 @@ def _transposed(dtype: str) -> list[np.ndarray]:
 
 
 def rows() -> Iterator[Row]:
-    yield from (_op_row(name) for name in ops if not getattr(ops, name).interface.forms)
+    yield from (
+        _op_row(name) for name in ops if not getattr(ops, name).interface.forms and name not in _OF_DISTRIBUTIONS
+    )
     row, column = SQUARE[1], (SQUARE[0], 1)
     yield Row("negbin, forward + backward", negbin, negbin_arrays, negbin_formula, wrt=[1, 2])
     yield Row("power, forward + backward", ops.power, uniform(0.1, 4, SQUARE, row), wrt=[0, 1])

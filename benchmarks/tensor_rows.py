@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from benchmarks import peers
-from benchmarks.rows import SQUARE, Row, uniform
+from benchmarks.rows import SQUARE, Row, no_formula, uniform
 from examples import tensor_ops
 from tvmop import ops
 
@@ -55,10 +55,6 @@ def _cross_entropy(xp: Any, logits: Any, label: Any) -> Any:
 def _words(dtype: str) -> list[np.ndarray]:
     x, weight, bias = uniform(-0.2, 0.2, (4096, 128), (_CLASSES - 1, 128), (_CLASSES - 1, 1))(dtype)
     return [x, np.random.default_rng(0).integers(0, _CLASSES, (4096, 1)), weight, bias]
-
-
-def _no_formula(*_: Any) -> Any:
-    raise NotImplementedError("only Paddle has this op")
 
 
 def _paddle(arrays: Any, grad: Any = None) -> dict[str, Any]:
@@ -168,7 +164,7 @@ def rows() -> Iterator[Row]:
         lambda xp, x: tuple(xp.svd(x, full_matrices=False)),
         comparable=abs,
     )
-    loss = {"op": ops.hsigmoid_loss, "arrays": _words, "formula": _no_formula, "peers": _paddle}
+    loss = {"op": ops.hsigmoid_loss, "arrays": _words, "formula": no_formula, "peers": _paddle}
     yield Row("hsigmoid_loss", **loss)
     yield Row(f"hsigmoid_loss, {_BOTH}", **loss, wrt=[0, 2, 3])
     yield Row(f"hsigmoid_loss, {_BOTH}, sparse", **loss, wrt=[0, 2, 3], keywords={"sparse_grad": True})

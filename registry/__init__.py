@@ -7,12 +7,14 @@ from tvmop.registry import (
     gamma,
     hsigmoid,
     hyperbolic,
+    incomplete,
     logic,
     logistic,
     matrices,
     normal,
     reductions,
     rounding,
+    sampling,
     softmax,
     svd,
 )
@@ -20,5 +22,5 @@ from tvmop.registry.declare import DEFINITIONS
 
 __all__ = [
     "DEFINITIONS", "arithmetic", "circular", "exponential", "gamma", "hyperbolic", "logic", "logistic", "normal",
-    "matrices", "reductions", "rounding", "softmax", "hsigmoid", "svd",
+    "matrices", "reductions", "rounding", "softmax", "incomplete", "sampling", "hsigmoid", "svd",
 ]  # fmt: skip

@@ -12,6 +12,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import fit_temme
 import numpy as np
 from mpmath import mp, mpf
 
@@ -200,11 +201,13 @@ def solve_both(name: str) -> dict[str, Any]:
 
 
 def main(names: list[str]) -> None:
-    kept = json.loads(OUTPUT.read_text())["polynomials"] if names else {}
+    old = json.loads(OUTPUT.read_text()) if names else {"polynomials": {}}
+    chosen = [name for name in names if name != "temme"] if names else list(FITS)
     with ProcessPoolExecutor() as pool:
-        fitted = kept | dict(zip(names or FITS, pool.map(solve_both, names or FITS), strict=True))
+        fitted = old["polynomials"] | dict(zip(chosen, pool.map(solve_both, chosen), strict=True))
     sections = {
         "polynomials": {name: fitted[name] for name in FITS},
+        "temme": old["temme"] if names and "temme" not in names else fit_temme.fit(),
         "constants": {name: mp.nstr(+value, 60) for name, value in CONSTANTS.items()},
         "tables": {
             "two_over_pi": two_over_pi_digits(),

@@ -17,6 +17,7 @@ class Reference(NamedTuple):
     floor_ulps: float = 16
     slope_floor: Callable | None = None
     domain: Callable | None = None  # where mpmath is quick
+    relative: float = 0  # a limit in float64 that tests/test_incomplete.py measures, instead of one in ULPs
 
 
 def negative(*args):
@@ -129,7 +130,10 @@ REFERENCES = {
         special.polygamma, lambda n, x: mp.psi(int(n), x), 4, negative, slope_floor=negative,
         domain=lambda n, x: x > -200,
     ),
+    **{name: Reference(getattr(special, name), relative=1e-12) for name in ("gammainc", "gammaincc", "betainc")},
     "betaln": Reference(
         special.betaln, betaln, 16, lambda a, b: np.ones_like(a), 16, domain=lambda a, b: (a > 0) & (b > 0)
     ),
 }  # fmt: skip
+# These have nothing in NumPy or SciPy to equal. Their tests are in test_sampling.py and test_incomplete.py.
+SAMPLING = {"philox", "random_gamma", "random_loggamma", "random_gamma_grad"}

@@ -18,7 +18,7 @@ LARGE = 300_000  # past the sizes that go straight to the ufunc
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", [name for name in REFERENCES if name not in ("polygamma", "clip", "where")])
+@pytest.mark.parametrize("name", [name for name in REFERENCES if name not in ("polygamma", "clip", "where", "betainc")])
 def test_promotion_is_numpys_or_scipys(name):
     op, reference = getattr(ops, name), REFERENCES[name].numpy
     special = op.interface.variants[0].inputs[0] == "float64"

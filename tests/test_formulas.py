@@ -153,6 +153,33 @@ def test_loops_and_rare_branches_run_per_element_and_are_differentiable(device, 
         assert_close(gradient, central_difference(exact, [a, x], i, 1e-4), 1e8)
 
 
+def test_a_loop_waits_for_its_derivative():
+    @tvmop.defop()
+    def root(a):
+        return tvmop.while_loop(lambda r: abs(r * r - a) > 1e-14, lambda r: (r + a / r) / 2, 1.0, max_steps=60)
+
+    @tvmop.defop()
+    def binomial(power, x):
+        def step(n, term, total):
+            term = term * x * (power - n) / (n + 1)
+            return n + 1, term, total + term
+
+        return tvmop.while_loop(lambda n, t, s: abs(t) > 1e-16 * abs(s), step, (0.0, 1.0, 1.0), max_steps=99)[2]
+
+    assert root.vjp(1.0, 1.0)[0] == 0.5  # the value needs no step at all
+    assert binomial.vjp(1.0, 2.0, 0.5)[0] == pytest.approx(2.25 * np.log(1.5), 1e-14)  # its series ends after three
+
+
+def test_a_loop_that_is_not_converging_is_differentiated_as_it_ran():
+    halved = tvmop.defop("halved")(
+        lambda a: tvmop.while_loop(lambda x: abs(x) > 1, lambda x: x / 2, 100 * a, max_steps=50)
+    )
+    powered = tvmop.defop("powered")(
+        lambda a, n: tvmop.while_loop(lambda y, k: k > 0, lambda y, k: (y * a, k - 1), (1.0, n), max_steps=50)[0]
+    )
+    assert halved.vjp(1.0, 0.03)[0] == 25 and powered.vjp(1.0, 1.0, 3.0) == (3, 0)
+
+
 def test_a_loop_stops_at_its_bound():
     endless = tvmop.defop("endless")(lambda x: tvmop.while_loop(lambda s: s > 0, lambda s: s + 1, x, max_steps=7))
     assert_same_bits(endless(np.array([1.0, -1.0, np.nan])), [8.0, -1.0, np.nan])

@@ -8,11 +8,11 @@ from scipy import stats
 
 from tests.accuracy import sample
 from tests.checks import assert_close, assert_same_bits, central_difference, is_float, sum_to
-from tests.references import REFERENCES
+from tests.references import REFERENCES, SAMPLING
 from tvmop import dtypes, ops
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-NAMES = [name for name in ops if not getattr(ops, name).interface.forms]
+NAMES = [name for name in ops if not getattr(ops, name).interface.forms and name not in SAMPLING]
 DIFFERENTIABLE = [name for name in NAMES if getattr(ops, name).interface.differentiable]
 SHAPES = [(), (67,), (5, 35), (2, 3, 5), (2, 1, 3, 4), (2, 3, 1, 2, 3)]
 EDGES = [0.0, -0.0, 1.0, -1.0, 0.5, 2.0, -2.0, 3.0, -2.5, 1e-4, 6e4, np.inf, -np.inf, np.nan]
@@ -44,13 +44,13 @@ def edges(name, position, dtype):
 
 def assert_right(name, got, args):
     reference = REFERENCES[name]
-    if reference.exact and is_float(got.dtype):
+    if (reference.exact or reference.relative) and is_float(got.dtype):
         expected = reference.numpy(*(arg.astype(float) for arg in args))
         near_a_root = name in ("lgamma", "digamma", "polygamma", "betaln", "logaddexp")
         assert_close(
             got,
             expected,
-            factor=1000 if name == "betaln" and got.dtype == float else 100 if near_a_root else 4,
+            factor=1000 if name == "betaln" and got.dtype == float else 100 if near_a_root or reference.relative else 4,
             scale=near_a_root,
         )
         if name not in ("xlogy", "xlog1py", "polygamma", "betaln", "log_sigmoid", "log_ndtr"):

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tvmop.gradcheck import check_grad
     from tvmop.language.loops import while_loop
     from tvmop.language.value import rare
+    from tvmop.random import philox
     from tvmop.runtime.cpu.native import get_num_threads, set_num_threads
     from tvmop.runtime.library import Library, load
     from tvmop.runtime.op import Op
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "BuildError", "DefinitionError", "GradientError", "Library", "LibraryError", "Op", "RowSparse", "Spec", "build", "check_grad",
-    "defop", "get_num_threads", "load", "ops", "rare", "routine", "scatter_add", "set_num_threads", "while_loop",
+    "defop", "get_num_threads", "load", "ops", "philox", "rare", "routine", "scatter_add", "set_num_threads", "while_loop",
 ]  # fmt: skip
 
 # Imported on first use: a program that only calls ops should not wait for the compiler.
@@ -30,7 +31,7 @@ _HOMES = {
     "build": "compiler.builder", "defop": "definition", "check_grad": "gradcheck", "while_loop": "language.loops",
     "rare": "language.value", "get_num_threads": "runtime.cpu.native", "set_num_threads": "runtime.cpu.native",
     "Library": "runtime.library", "load": "runtime.library", "Op": "runtime.op", "Spec": "runtime.spec",
-    "RowSparse": "runtime.tensor.sparse", "routine": "tensors.routine", "scatter_add": "tensors.routine",
+    "philox": "random", "RowSparse": "runtime.tensor.sparse", "routine": "tensors.routine", "scatter_add": "tensors.routine",
 }  # fmt: skip
 
 

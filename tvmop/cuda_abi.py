@@ -16,6 +16,7 @@ LANES = 4
 RANK = 4
 MAX_ITEMS = 2**31 - 1
 IMMEDIATE = -1  # as an operand's dtype: its `column_stride` holds the bits of its one value
+COUNTING = -2  # likewise, for a uint64: each element is its own address, in words
 DTYPE_CODES = {dtype: code for code, dtype in enumerate(dtypes.ALL)}
 COPIED_AS = ("float32", "float64", "int64")
 

@@ -12,6 +12,9 @@ from tvmop.language.graph import Function, Node
 from tvmop.language.loops import loop
 from tvmop.language.value import Value, instruction, lift, where
 
+_LOOSEST = 1e-3  # a constant up to this, in a comparison, is taken for a tolerance
+_AT_REST = 2.0**-16
+
 
 def _sign(x: Value) -> Value:
     return instruction("copysign", 1, x)
@@ -78,8 +81,10 @@ def pullback(outputs: Sequence[Node], grads: Sequence[Node | None], sources: Seq
     for node in reversed(list(graph.walk(outputs, set(sources)))):
         if node in of_items:
             for upstream, live in _by_gate(node, of_items[node]):
-                rule = _through_call if node.op == "call" else _through_loop
-                send(node.args, rule(node, upstream, active), live)
+                found = (
+                    _through_call(node, upstream) if node.op == "call" else _through_loop(node, upstream, active, live)
+                )
+                send(node.args, found, live)
         elif node in incoming:
             total = reduce(_Gated.__add__, incoming[node])
             if node.op == "item":
@@ -102,12 +107,15 @@ def _by_gate(node: Node, gradients: dict[int, _Gated]) -> list[tuple[list[Node |
     return [(upstream, Value(live)) for live, upstream in groups.items()]
 
 
-def _through_call(node: Node, grads: list[Node | None], active: set[Node]) -> Sequence[Node | None]:
+def _through_call(node: Node, grads: list[Node | None]) -> Sequence[Node | None]:
     return node.attr.pullback(grads, node.args, graph.items(node, node.attr.body.output_types))
 
 
-def _through_loop(node: Node, grads: list[Node | None], active: set[Node]) -> list[Node | None]:
-    """A second loop carries the derivative of the state in each active argument, so no step need be stored."""
+def _through_loop(node: Node, grads: list[Node | None], active: set[Node], live: Value) -> list[Node | None]:
+    """A second loop carries the derivative of the state in each active argument, so no step need be stored.
+
+    Once the results have stopped moving, it goes on for as long as their derivatives fail the loop's tolerance.
+    """
     step, size = node.attr.step, node.attr.state_size
     seeds = [i for i, arg in enumerate(node.args) if arg in active and arg.dtype in dtypes.FLOATS]
     carried = [(seed, i) for seed in seeds for i in _reached(step, size, seed)]
@@ -117,11 +125,15 @@ def _through_loop(node: Node, grads: list[Node | None], active: set[Node]) -> li
 
     def augmented(state: Sequence[Node]) -> list[Node]:
         args, slopes = [*state[:size], *node.args[size:]], dict(zip(carried, state[size:], strict=True))
-        following = {}
-        for seed in seeds:
-            tangents = [slopes.get((seed, i)) if i < size else unit(seed, i) for i in range(len(args))]
-            following[seed] = pushforward(step, args, tangents)[1:]
-        return [*step(*args), *(or_zero(following[seed][i], args[i].dtype) for seed, i in carried)]
+        tangents = [[slopes.get((seed, i)) if i < size else unit(seed, i) for i in range(len(args))] for seed in seeds]
+        following = {seed: pushforward(step, args, own)[1:] for seed, own in zip(seeds, tangents, strict=True)}
+        going, *after = step(*args)
+        relaxed = _or_derivatives(step.outputs[0], step.inputs, args, tangents)
+        unsettled = lift(False) if relaxed.node is going else relaxed
+        for i in (i for i, grad in enumerate(grads) if grad is not None):
+            unsettled &= abs(Value(after[i]) - Value(args[i])) <= _AT_REST * abs(Value(args[i]))
+        condition = live & (Value(going) | unsettled)
+        return [condition.node, *after, *(or_zero(following[seed][i], args[i].dtype) for seed, i in carried)]
 
     initial = [*node.args[:size], *(or_zero(unit(seed, i), node.args[i].dtype) for seed, i in carried)]
     final = dict(zip(carried, loop(initial, augmented, node.attr.max_steps)[size:], strict=True))
@@ -129,6 +141,27 @@ def _through_loop(node: Node, grads: list[Node | None], active: set[Node]) -> li
         _total([Value(g) * Value(final[seed, i]) for i, g in enumerate(grads) if g is not None and (seed, i) in final])
         for seed in range(len(node.args))
     ]
+
+
+def _or_derivatives(
+    condition: Node, types: tuple[str, ...], args: Sequence[Node], tangents: Sequence[Sequence[Node | None]]
+) -> Value:
+    """A loop's condition, in which each test `abs(error) > tolerance` also holds if it does for a derivative."""
+    if condition.op in ("and", "or"):
+        return instruction(condition.op, *(_or_derivatives(part, types, args, tangents) for part in condition.args))
+    result = Value(*Function(types, (condition,))(*args))
+    if condition.op not in ("lt", "le") or condition.args[0].dtype not in dtypes.FLOATS:
+        return result
+    tolerance, error = condition.args
+    factors = tolerance.args if tolerance.op == "mul" else [tolerance]
+    if error.op == "abs" or any(factor.op == "constant" and 0 < factor.value <= _LOOSEST for factor in factors):
+        sides = Function(types, (tolerance, error.args[0] if error.op == "abs" else error))
+        size = abs(Value(sides(*args)[0]))
+        for own in tangents:
+            scale, change = pushforward(sides, args, own)
+            if change is not None:  # a relative tolerance is taken relative to the derivative
+                result |= abs(Value(change)) > (size if scale is None else abs(Value(scale)) + size * 2.0**-24)
+    return result
 
 
 def _reached(step: Function, size: int, seed: int) -> list[int]:
@@ -152,6 +185,11 @@ def pushforward(function: Function, args: Sequence[Node], tangents: Sequence[Nod
         terms = [(moving[source], Value(slope)) for source, slope in zip(found, at_args, strict=True)]
         results.append(_total([lift(where(t != 0, t * slope, 0), output.dtype) for t, slope in terms]))
     return results
+
+
+def derivative(result: Value, variable: Value) -> Value:
+    (slope,) = pullback([result.node], [graph.constant(1, result.node.dtype)], [variable.node])
+    return Value(or_zero(slope, variable.node.dtype))
 
 
 def _total(terms: list[Value]) -> Node | None:

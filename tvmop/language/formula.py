@@ -74,7 +74,7 @@ class Gradient(Formula):
             ndim=of.ndim,
             auto_broadcast=of.auto_broadcast,
             forms=of.forms,
-            arrangement=of.arrangement,
+            arrangement=of.arrangement if of.forms else None,
         )
 
     def function(self, variant: Variant) -> Function:

@@ -68,6 +68,17 @@ def _move(size: int) -> tirx.PrimFunc:
     return move
 
 
+@T.prim_func
+def _count(operands: T.int64, rows: T.int64, columns: T.int64, _: T.int64) -> None:
+    """Write, for each element of the first operand, its address in words."""
+    step = word(operands, 2) >> 3
+    for row in range(rows):
+        first = (word(operands, 0) + row * word(operands, 1)) >> 3
+        target = _view(word(operands, 3) + row * word(operands, 4), "int64")
+        for column in range(columns):
+            target[column] = first + column * step
+
+
 @T.inline
 def _add_onto(add: T.int64, operands: T.int64, distance: T.int64, rows: T.int64, columns: T.int64) -> None:
     """Add the part of the first operand that is `distance` bytes in onto its start."""
@@ -129,6 +140,7 @@ define {element} @sum_{lanes}_{dtype}(i64 %at, i64 %count) {{
 LLVM_SOURCE = "".join(_sum_lanes(lanes, dtype) for lanes in (_FEW_LANES, _LANES) for dtype in ("float32", "float64"))
 FUNCTIONS = {
     **{f"tvmop_move_{size}": _move(size) for size in _SIZES},
+    "tvmop_count": _count,
     "tvmop_sum_rows": _sum_rows,
     **{f"tvmop_sum_columns_{dtype}": _sum_columns(dtype) for dtype in ("float32", "float64")},
 }

@@ -15,6 +15,7 @@ from tvmop.runtime.compiled import Compiled
 from tvmop.runtime.cuda.dlpack import DeviceArray
 from tvmop.runtime.layout import Layout, Shape
 from tvmop.runtime.overloads import Overloads
+from tvmop.runtime.positions import Positions
 from tvmop.runtime.spaces import Array, Space
 
 
@@ -63,6 +64,8 @@ class Arguments:
         return self._callers[id(result)]
 
     def adopt(self, operand: Any, role: str, adopt: Callable[[Any], Array] | None = None) -> Array:
+        if type(operand) is Positions:
+            return operand
         try:
             array = (adopt or self.space.adopt)(operand)
             dtypes.name_of(array.dtype)
@@ -167,8 +170,8 @@ class Call(Arguments):
                     self.repeatable = (kernel, self.shape, inputs, wanted, added)
 
     def _span(self, array: Array) -> range:
-        if type(array) is np.ndarray and self.space.target != "cpu":
-            return range(0)  # a scalar, which is passed by value
+        if type(array) is Positions or (type(array) is np.ndarray and self.space.target != "cpu"):
+            return range(0)  # it is counted, or is a scalar that is passed by value
         return layout.byte_range(self.space.address(array), Layout(array.shape, array.strides, array.dtype))
 
     def _out_of_reach(self, source: Array, target: Array, span: range, in_place: bool) -> Array:

@@ -6,6 +6,7 @@ import ctypes
 import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from importlib import import_module
 from typing import Any, NamedTuple
 
 from tvmop import dtypes, machine, promotion
@@ -78,6 +79,8 @@ class Library:
             raise AttributeError(self._no_such_op(name))
         own = self._names[name]
         op = LibraryOp(self, own) if own == name else getattr(self, own)
+        if own == name and op.interface.arrangement == "sampler":
+            op = import_module("tvmop.runtime.sampler").Sampler(op)
         return self.__dict__.setdefault(name, op)
 
     def _no_such_op(self, name: str) -> str:
@@ -117,7 +120,8 @@ class Library:
                 f"{promotion.describe([v.inputs for v in variants])}; ndim {list(op.interface.ndim)}; "
                 f"targets {list(op.targets)}"
             )
-        found = op.symbols[matches[0], "call"]
+        core = getattr(op, "core", op)
+        found = core.symbols[core.interface.variants[op.interface.variants.index(matches[0])], "call"]
         if isinstance(found, str):  # of an op over tensors, the last kernel
             steps = manifest.decode_program(found, target).steps
             symbol = next((schedule.symbol for step in steps[::-1] for schedule in step.schedules.values()), "")
@@ -166,6 +170,8 @@ class LibraryOp(Op):
         return symbol.__tvmop_apply__(self.__name__, args, kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.interface.arrangement == "sampler":
+            return getattr, (getattr(self._library, self.__name__), "core")
         return getattr, (self._library, self.__name__)
 
 

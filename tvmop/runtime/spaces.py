@@ -23,6 +23,10 @@ class Space:
         """The call's result, if the framework's autodiff or compiler is following it, or else None."""
         return None
 
+    def random_key(self, seed: Any, from_integer: Callable[[Any], Any]) -> Any:
+        """A sampler's key. A framework may take it from its own generator."""
+        return from_integer(seed)
+
     def overwritten(self, operand: Any) -> None:
         """Tell the framework that one of its arrays has new values."""
 

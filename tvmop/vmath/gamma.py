@@ -4,8 +4,9 @@ Below 3 a function is its roots or poles, as exact factors, times a rational fun
 accuracy at the roots. From 3 on it is Stirling's form, with a polynomial in 1/x**2. Negative x is reflected.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fractions import Fraction
+from math import factorial
 
 import numpy as np
 
@@ -17,12 +18,14 @@ from tvmop.vmath.polynomials import (
     DIGAMMA_ROOT,
     HALF_LOG_2PI,
     PI,
+    TABLES,
     coefficients,
     polynomial,
     precise_polynomial,
 )  # fmt: skip
 
 FAR = 3
+_PRECISE_FROM = 12  # where eight terms of Stirling's own series are enough
 
 
 def _tiny(x: Value) -> float:
@@ -36,7 +39,7 @@ def _by_region(x: Value, far: Value, near: Value, edge: Callable[[Value], Value]
     return rare(~is_finite_from(x, FAR), rare(~is_finite_from(x, _tiny(x)), edge(positive), positive), far)
 
 
-def _stirling_remainder(x: Value) -> Value:
+def stirling_remainder(x: Value) -> Value:
     r = 1 / x
     return r * polynomial("lgamma_far", r * r)
 
@@ -44,7 +47,7 @@ def _stirling_remainder(x: Value) -> Value:
 def stirling(x: Value, logarithm: DoubleWord) -> DoubleWord:
     """lgamma(x) for x >= FAR, as precise as the logarithm of x that it is given."""
     product = DoubleWord(logarithm.high - 1, logarithm.low) * (x - 0.5)
-    return product + exactly(HALF_LOG_2PI - Fraction(1, 2), x).plus_smaller(_stirling_remainder(x))
+    return product + exactly(HALF_LOG_2PI - Fraction(1, 2), x).plus_smaller(stirling_remainder(x))
 
 
 def lgamma(x: Value) -> Value:
@@ -96,6 +99,27 @@ def digamma(x: Value) -> Value:
     return _by_region(x, log_plus(size, excess), near.rounded(), edge)
 
 
+def _divided_difference(terms: Sequence[float], near: Value, far: Value) -> Value:
+    """Of w P(w), between two values of w, by Horner's rule."""
+    value, slope = like(near, 0), like(near, 0)
+    for term in reversed(terms):
+        value = fma(value, near, term)
+        slope = fma(slope, far, value)
+    return slope
+
+
+def lgamma_increase(x: Value, step: Value) -> Value:
+    """lgamma(x + step) - lgamma(x), with an error that is small beside a small positive step."""
+    growth = like(x, 0)
+    for k in range(_PRECISE_FROM):
+        growth = fma(growth + 1, step / (x + k), growth)
+    x = x + _PRECISE_FROM
+    near, far = 1 / x, 1 / (x + step)
+    series = [term for j, term in enumerate(TABLES["euler_maclaurin"][:8]) for term in (term * factorial(2 * j), 0.0)]
+    remainder = -step * near * far * _divided_difference(series, near, far)
+    return fma(x - 0.5, log1p(step * near), step * (log(x + step) - 1)) + remainder - log1p(growth)
+
+
 def digamma_increase(x: Value, step: Value) -> Value:
     """digamma(x + step) - digamma(x), with every term of the difference taken before rounding."""
     total, start = like(x, 0), x
@@ -103,11 +127,7 @@ def digamma_increase(x: Value, step: Value) -> Value:
         total = total + step / (x + k + step) / (x + k)
     x = x + FAR
     near, far = 1 / x, 1 / (x + step)
-    # Horner's rule for the divided difference of w P(w), between w = near**2 and w = far**2.
-    value, slope = like(x, 0), like(x, 0)
-    for term in reversed(coefficients("digamma_far_precise", x)):
-        value = fma(value, near * near, term)
-        slope = fma(slope, far * far, value)
+    slope = _divided_difference(coefficients("digamma_far_precise", x), near * near, far * far)
     careful = total + fma(step * far * near, fma(slope, near + far, 0.5), log1p(step / x))
     ordinary = is_positive_finite(start) & is_positive_finite(step) & (x + step < np.inf)
     return rare(~ordinary, digamma(start + step) - digamma(start), careful)
@@ -124,9 +144,9 @@ def betaln(a: Value, b: Value) -> Value:
     small, large = where(other > large, large, other), where(other > large, other, large)
 
     total = small + large
-    shared = _stirling_remainder(large) - _stirling_remainder(total) - (large - 0.5) * log1p(small / large)
+    shared = stirling_remainder(large) - stirling_remainder(total) - (large - 0.5) * log1p(small / large)
     both_large = (
-        shared - small * log1p(large / small) + (float(HALF_LOG_2PI) + _stirling_remainder(small) - 0.5 * log(small))
+        shared - small * log1p(large / small) + (float(HALF_LOG_2PI) + stirling_remainder(small) - 0.5 * log(small))
     )
     one_large = shared - small * (log(total) - 1)
     rest = rare((large < FAR) | (total < FAR), lgamma(large) - lgamma(total), one_large)

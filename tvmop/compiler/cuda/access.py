@@ -12,7 +12,7 @@ from tvm import tirx
 from tvmop import dtypes
 from tvmop.compiler.cuda.formats import HALVES
 from tvmop.compiler.cuda.scalar import stored_as
-from tvmop.cuda_abi import DTYPE_CODES, IMMEDIATE, LANES, Operand
+from tvmop.cuda_abi import COUNTING, DTYPE_CODES, IMMEDIATE, LANES, Operand
 
 Statements = list[Any]
 
@@ -107,6 +107,10 @@ class Access:
         cases.append((self._code == DTYPE_CODES[self.dtype], strided + assign(lanes, elements)))
         value = tirx.call_extern(stored, f"from_bits_{self.dtype}", self.operand.column_stride)
         cases.append((self._code == IMMEDIATE, assign(lanes, [value] * LANES)))
+        if self.dtype == "uint64":
+            first = tirx.reinterpret("int64", self.operand.address) + self.offset
+            counted = (tirx.Cast(stored, first + lane * self.operand.column_stride >> 3) for lane in range(LANES))
+            cases.append((self._code == COUNTING, assign(lanes, counted)))
         for half in self._halves:
             packed: Statements = []
             raw = registers(packed, half)

@@ -15,6 +15,7 @@ from tvmop import abi, dtypes
 from tvmop.runtime.cpu import native
 from tvmop.runtime.cpu.tiling import Tiling
 from tvmop.runtime.layout import Shape, ceil_div
+from tvmop.runtime.positions import Counting
 
 _CHEAP_KERNEL = 16  # it would rather leave lanes empty than have its operands copied
 
@@ -65,6 +66,8 @@ class Program:
     def operand(self, argument: int, strides: Shape, dtype: np.dtype, per_chunk: int = 0, offset: int = 0) -> Tile:
         """An array that the call passes, with a stride for each of the tiling's axes."""
         per_level = tuple(strides[level.axis] * level.size for level in self.levels)
+        if isinstance(dtype, Counting):
+            argument, offset = abi.FROM_ZERO, dtype.start
         tile = Tile(
             argument, offset, strides[-2], strides[-1], per_chunk, per_level, dtypes.name_of(dtype), not dtype.isnative
         )
@@ -80,6 +83,10 @@ class Program:
 
     def fetch(self, tile: Tile, dtype: str, region: Region, *, constant: bool = False) -> Tile:
         """`tile` as a kernel can read it. If nothing writes to it, it is prepared again only when it moves."""
+        if tile.origin == abi.FROM_ZERO:
+            counted = self.buffer(dtype, region)
+            self.call(native.address("count"), [tile, counted], region)
+            return counted
         if _is_ready(tile, dtype, region):
             return tile
         one_row, one_column = tile.row_stride == 0, tile.column_stride == 0

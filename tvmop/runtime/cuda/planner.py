@@ -12,6 +12,7 @@ from typing import NamedTuple
 from tvmop import cuda_abi, dtypes
 from tvmop.cuda_abi import LANES, RANK, THREADS
 from tvmop.runtime.layout import Axis, Layout, Shape, ceil_div, merge_axes
+from tvmop.runtime.positions import Counting
 
 _BYTE = dtypes.to_numpy("uint8")
 _MAX_BLOCKS = 1 << 16
@@ -71,6 +72,7 @@ def plan(
     operands = []
     for i, layout in enumerate(filled):
         code = cuda_abi.IMMEDIATE if immediate >> i & 1 else cuda_abi.DTYPE_CODES[dtypes.name_of(layout.dtype)]
+        code = cuda_abi.COUNTING if isinstance(layout.dtype, Counting) else code
         output = (results[i - inputs], bool(accumulate >> (i - inputs) & 1)) if i >= inputs else ()
         operands.append(_Operand(None if layouts[i] is None else i, code, strides[i], *output))
     planner = _Planner(len(layouts))

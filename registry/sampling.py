@@ -1,0 +1,83 @@
+"""Random draws with reparameterisation gradients.
+
+A sampler's formula takes its key, and its flat index as `offset + position`. It also takes `known`: a draw made
+before, which it returns as it is, or NaN. tvmop.runtime.sampler supplies these.
+"""
+
+import numpy as np
+
+from tvmop.language.value import Value, rare, where
+from tvmop.registry.declare import SPECIAL, helper, op
+from tvmop.registry.incomplete import weighted_slope, widened
+from tvmop.vmath import exponential, logarithm, sampling
+
+_SAMPLER = {
+    "dtype": [(dtype, dtype, "uint64", "uint64", "uint64", dtype) for dtype in SPECIAL],
+    "nondiff": "known",
+    "arrangement": "sampler",
+}
+
+
+@op("uint64")
+def philox(key: Value, counter: Value, stream: Value = 0) -> tuple[Value, ...]:  # type: ignore[assignment]
+    """Four uint32s of Philox4x32-10. `counter` and `stream` are the low and high halves of its counter."""
+    return tuple(word.astype("uint32") for word in sampling.philox(key, counter, stream))
+
+
+@op(SPECIAL)
+def random_gamma_grad(alpha: Value, x: Value) -> Value:
+    """dx/dalpha for a standard gamma draw x, at a fixed quantile."""
+    a, at, precise = widened(alpha, x)
+    inside = where(at == np.inf, at, -weighted_slope(a, at, np.log(at), precise) * (at / a))
+    return where((a >= 0) & (at >= 0), where(at == 0, 0, where(a == np.inf, 1, inside)), np.nan)
+
+
+def _draw_gradient(g: Value, _: Value, alpha: Value, scale: Value, *source: Value) -> tuple[Value | None, ...]:
+    x = where(scale >= 0, _unscaled(alpha, scale, *source), np.nan)
+    return g * scale * random_gamma_grad(alpha, x), g * x, None, None, None, None
+
+
+def _draw(alpha: Value, key: Value, offset: Value, position: Value) -> Value:
+    base, boost = sampling.standard_gamma(alpha, key, offset + position)
+    mantissa, exponent = exponential.exp_parts(boost, factor=base)
+    return rare(alpha < 1, where(boost > -1e4, exponent.scale(mantissa), base * 0), base)
+
+
+_STANDARD = {"dtype": [row[1:] for row in _SAMPLER["dtype"]], "nondiff": "known"}
+
+
+@helper(lambda g, y, alpha, *_: (g * random_gamma_grad(alpha, y), None, None, None, None), **_STANDARD)
+def standard_draw(alpha: Value, key: Value, offset: Value, position: Value, known: Value) -> Value:
+    return rare(known != known, _draw(alpha, key, offset, position), known)
+
+
+def _unscaled(alpha: Value, scale: Value, key: Value, offset: Value, position: Value, known: Value) -> Value:
+    """A scale of 0 has left nothing of a known draw, and 0 / 0 asks for it again."""
+    return standard_draw(alpha, key, offset, position, rare(known == known, known / scale, known))
+
+
+@op(gradient=_draw_gradient, **_SAMPLER)
+def random_gamma(alpha: Value, scale: Value, key: Value, offset: Value, position: Value, known: Value) -> Value:
+    """Gamma draws, with gradients in alpha and scale."""
+    x = _unscaled(alpha, scale, key, offset, position, known)
+    return where(
+        known == known, known, where(scale >= 0, where(((scale == 0) | (alpha == 0)) & (x == x), 0, scale * x), np.nan)
+    )
+
+
+def _log_slope(alpha: Value, log_x: Value) -> Value:
+    a, logarithm, precise = widened(alpha, log_x)
+    slope = -weighted_slope(a, np.exp(logarithm), logarithm, precise) / a
+    return where((a == 0) | (a == np.inf), 0, slope)
+
+
+@helper(lambda g, y, alpha, *_: (g * _log_slope(alpha, y), None, None, None, None), **_STANDARD)
+def standard_log_draw(alpha: Value, key: Value, offset: Value, position: Value, known: Value) -> Value:
+    base, boost = sampling.standard_gamma(alpha, key, offset + position)
+    return rare(known != known, logarithm.log(base) + boost, known)
+
+
+@op(**_SAMPLER)
+def random_loggamma(alpha: Value, scale: Value, key: Value, offset: Value, position: Value, known: Value) -> Value:
+    """The logarithms of `random_gamma`'s draws, which do not underflow for a small alpha."""
+    return standard_log_draw(alpha, key, offset, position, known - np.log(scale)) + np.log(scale)
