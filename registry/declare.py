@@ -37,7 +37,7 @@ def helper(gradient: Callable[..., Any] | None = None, dtype: Any = FLOATS, **op
     """
 
     def declare(formula: Callable[..., Any]) -> Definition:
-        definition = define(formula, dtype=dtype, order=2, **options)
+        definition = define(formula, dtype=dtype, **{"order": 2} | options)
         if gradient is not None:  # the tests check these against mpmath
             definition.backward(lambda grad, *args, output: gradient(grad, output, *args), check=False)
         return definition

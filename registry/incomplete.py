@@ -3,11 +3,11 @@
 They work in float64. For narrower dtypes `precise` is false, and their series stop sooner.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tvmop.language.autodiff import derivative
 from tvmop.language.value import Value, where
 from tvmop.registry.declare import SPECIAL, helper, op
 from tvmop.registry.gamma import digamma, digamma_increase
@@ -21,7 +21,7 @@ def widened(*args: Value) -> tuple[Any, ...]:
     return *(arg.astype("float64") for arg in args), args[0].dtype == np.float64
 
 
-@helper(lambda g, y, a, x: (g * y * incomplete_gamma.log_weight_slope(a, x, np.log(x)), g * y * ((a - x) / x)), **_WIDE)
+@helper(lambda g, y, a, x: (g * y * (np.log(x) - digamma(a + 1)), g * y * ((a - x) / x)), **_WIDE)
 def gamma_weight(a: Value, x: Value, precise: bool) -> Value:
     return incomplete_gamma.weight(a, x, precise)
 
@@ -34,9 +34,7 @@ def gamma_density(a: Value, x: Value, precise: bool) -> Value:
 @helper(**_WIDE)
 def weighted_slope(a: Value, x: Value, log_x: Value, precise: bool) -> Value:
     """dP/da over the weight. The weight cancels in a draw's gradient, so that cannot underflow."""
-    weight_slope = incomplete_gamma.log_weight_slope(a, x, log_x)
-    slope = incomplete_gamma.by_region(a, x, precise, lambda ratio: ratio * weight_slope + derivative(ratio, a))
-    return where(incomplete_gamma.is_upper(a, x), -slope, slope)
+    return incomplete_gamma.weighted_slope(a, x, log_x, precise)
 
 
 def _gamma_gradient(g: Value, y: Value, *args: Value) -> tuple[Value, Value]:
@@ -91,7 +89,7 @@ def beta_density(a: Value, b: Value, x: Value, precise: bool) -> Value:
 def shape_slopes(a: Value, b: Value, x: Value, precise: bool) -> tuple[Value, ...]:
     side, weight = incomplete_beta.side_of(a, b, x, imbalance(a, b, x)), beta_weight(a, b, x, precise)
     slopes = (
-        incomplete_beta.by_region(side, precise, lambda ratio, own=own, of=of: ratio * own + derivative(ratio, of))  # type: ignore[misc]
+        incomplete_beta.by_region(side, precise, partial(incomplete_gamma.weighted, variable=of, log_weight_slope=own))
         for own, of in zip(_log_slopes(a, b, x, 1), (a, b), strict=True)
     )
     return tuple(where(weight == 0, 0, weight * where(side.upper, -slope, slope)) for slope in slopes)
@@ -104,7 +102,7 @@ def _beta_gradient(g: Value, y: Value, *args: Value) -> tuple[Value, ...]:
     return tuple(g * where(y != y, y, where(is_flat, 0, slope)) for slope in slopes)
 
 
-@op(SPECIAL, _beta_gradient)
+@op(SPECIAL, _beta_gradient, order=1)  # differentiating its loops twice takes minutes to compile
 def betainc(a: Value, b: Value, x: Value) -> Value:
     """I_x(a, b), the distribution function of a beta variable."""
     return incomplete_beta.lower_tail(*widened(a, b, x))

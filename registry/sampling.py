@@ -24,7 +24,7 @@ def philox(key: Value, counter: Value, stream: Value = 0) -> tuple[Value, ...]: 
     return tuple(word.astype("uint32") for word in sampling.philox(key, counter, stream))
 
 
-@op(SPECIAL)
+@op(SPECIAL, order=1)
 def random_gamma_grad(alpha: Value, x: Value) -> Value:
     """dx/dalpha for a standard gamma draw x, at a fixed quantile."""
     a, at, precise = widened(alpha, x)

@@ -152,6 +152,10 @@ def test_tangents_and_second_derivatives_match_finite_differences(device, name, 
     expected = sum(tangents[i] * central_difference(REFERENCES[name].numpy, args, i) for i in moving)
     assert_close(device.call(op.jvp, tuple(args), tangents)[1], expected, 1e5, scale=1)
 
+    if name == "betainc":
+        with pytest.raises(NotImplementedError, match="order 2 were not built"):
+            device.call(op.gradient.vjp, tangents, tangents[0], *args)
+        return
     weights, operands = tuple(tangents[i] for i in moving), [random.normal(size=19), *args]
 
     def weighted_gradient(*at):

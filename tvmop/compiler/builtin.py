@@ -14,7 +14,7 @@ from tvmop.runtime.cpu import native
 
 
 def build_runtime(folder: Path, isa: str) -> None:
-    version = compiler_digest()[:20]
+    version = compiler_digest("runtime")[:20]
     cached = store.folder(isa) / f"runtime-{version}.so"
     if not cached.exists():
         from tvmop.native import codegen, driver, pool, tiles

@@ -19,13 +19,20 @@ from tvmop.tensors.statements import flattened
 
 _PACKAGE = Path(abi.__file__).parent
 # The code between a graph and its machine code. What comes before it shows in the graph.
-_BACK_END = (
-    "*abi.py", "machine.py", "native/*.py", "schedules/*.py", "compiler/cuda/*.py", "compiler/cpu.py",
-    "compiler/llvm*.py", "compiler/nest.py", "tensors/prover.py", "tensors/statements.py", "tensors/combiners.py",
-    "tensors/indices.py", "vmath/division.py", "language/cost.py",
-    "compiler/emitter.py", "compiler/specialise.py", "compiler/toolchain.py",
-    "language/graph.py", "language/value.py", "vmath/half.py", "vmath/bits.py", "vmath/doubleword.py",
+_SHARED = (
+    "machine.py", "native/words.py", "native/codegen.py", "compiler/cpu.py", "compiler/llvm.py", "compiler/emitter.py",
+    "compiler/specialise.py", "compiler/toolchain.py", "compiler/cuda/scalar.py", "compiler/cuda/kernel.py",
+    "compiler/cuda/nvcc.py", "language/graph.py", "language/value.py", "vmath/half.py", "vmath/bits.py",
+    "vmath/doubleword.py", "vmath/division.py",
 )  # fmt: skip
+_BACK_ENDS = {
+    "formulas": ("cuda_abi.py", "schedules/elementwise.py", "compiler/cuda/access.py", "compiler/cuda/formats.py"),
+    "stages": (
+        "tensor_abi.py", "schedules/*.py", "compiler/**/*nest.py", "tensors/prover.py", "tensors/statements.py",
+        "tensors/combiners.py", "tensors/indices.py", "language/cost.py",
+    ),
+    "runtime": ("abi.py", "native/*.py", "schedules/elementwise.py"),
+}  # fmt: skip
 _NAMED = ("size", "axis", "variable", "result", "bounded", "option")
 
 
@@ -46,8 +53,10 @@ class NestUnit(NamedTuple):
 
 
 @cache
-def compiler_digest() -> str:
-    sources = [path.read_bytes() for pattern in _BACK_END for path in sorted(_PACKAGE.glob(pattern))]
+def compiler_digest(part: str = "formulas") -> str:
+    sources = [
+        path.read_bytes() for pattern in (*_SHARED, *_BACK_ENDS[part]) for path in sorted(_PACKAGE.glob(pattern))
+    ]
     return hashlib.sha256(b"".join([metadata.version("apache-tvm").encode(), *sources])).hexdigest()
 
 
@@ -73,7 +82,7 @@ def nest_unit(job: Job, flavour: str) -> NestUnit:
         return None if node.op in _NAMED else getattr(node.attr, "digest", node.attr)
 
     described = (
-        compiler_digest(), flavour, job.may_sum_batch, [(array.dtype, array.ndim) for array in arrays],
+        compiler_digest("stages"), flavour, job.may_sum_batch, [(array.dtype, array.ndim) for array in arrays],
         [(node.op, node.dtype, [numbers[arg] for arg in node.args], detail(node)) for node in numbers],
         [numbers[node] for node in job.nodes], len(source.axes), len(job.outputs),
         [getattr(source, field, None) for field in ("combiner", "scatters", "as_written")],

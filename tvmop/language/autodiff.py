@@ -9,11 +9,7 @@ from tvmop import dtypes
 from tvmop.errors import DefinitionError
 from tvmop.language import graph
 from tvmop.language.graph import Function, Node
-from tvmop.language.loops import loop
 from tvmop.language.value import Value, instruction, lift, where
-
-_LOOSEST = 1e-3  # a constant up to this, in a comparison, is taken for a tolerance
-_AT_REST = 2.0**-16
 
 
 def _sign(x: Value) -> Value:
@@ -40,6 +36,14 @@ _RULES: dict[str, Callable[..., Sequence[Value | None]]] = {
     "rare": _select,
     **dict.fromkeys(("floor", "ceil", "trunc", "rint"), lambda g, y, a: (None,)),
 }
+
+
+def by_rule(op: str, gradient: Value, result: Node, args: Sequence[Node]) -> list[Node | None]:
+    if op not in _RULES:
+        raise DefinitionError(
+            f"`{'view' if op == 'bitcast' else op}` has no derivative; give the op one with @op.backward"
+        )
+    return [None if g is None else g.node for g in _RULES[op](gradient, Value(result), *map(Value, args))]
 
 
 class _Gated(NamedTuple):
@@ -86,15 +90,11 @@ def pullback(outputs: Sequence[Node], grads: Sequence[Node | None], sources: Seq
                 )
                 send(node.args, found, live)
         elif node in incoming:
-            total = reduce(_Gated.__add__, incoming[node])
+            whole = reduce(_Gated.__add__, incoming[node])
             if node.op == "item":
-                of_items[node.args[0]][node.attr] = total
-            elif node.op in _RULES:
-                gradients = _RULES[node.op](total.value, Value(node), *map(Value, node.args))
-                send(node.args, [None if g is None else g.node for g in gradients], total.live)
+                of_items[node.args[0]][node.attr] = whole
             else:
-                construct = "view" if node.op == "bitcast" else node.op
-                raise DefinitionError(f"`{construct}` has no derivative; give the op one with @op.backward")
+                send(node.args, by_rule(node.op, whole.value, node, node.args), whole.live)
     return [reduce(_Gated.__add__, incoming[s]).settle().node if s in incoming else None for s in sources]
 
 
@@ -112,65 +112,16 @@ def _through_call(node: Node, grads: list[Node | None]) -> Sequence[Node | None]
 
 
 def _through_loop(node: Node, grads: list[Node | None], active: set[Node], live: Value) -> list[Node | None]:
-    """A second loop carries the derivative of the state in each active argument, so no step need be stored.
+    from tvmop.language.forward import through_loop
 
-    Once the results have stopped moving, it goes on for as long as their derivatives fail the loop's tolerance.
-    """
-    step, size = node.attr.step, node.attr.state_size
     seeds = [i for i, arg in enumerate(node.args) if arg in active and arg.dtype in dtypes.FLOATS]
-    carried = [(seed, i) for seed in seeds for i in _reached(step, size, seed)]
-
-    def unit(seed: int, index: int) -> Node | None:
-        return graph.constant(1, node.args[index].dtype) if index == seed else None
-
-    def augmented(state: Sequence[Node]) -> list[Node]:
-        args, slopes = [*state[:size], *node.args[size:]], dict(zip(carried, state[size:], strict=True))
-        tangents = [[slopes.get((seed, i)) if i < size else unit(seed, i) for i in range(len(args))] for seed in seeds]
-        following = {seed: pushforward(step, args, own)[1:] for seed, own in zip(seeds, tangents, strict=True)}
-        going, *after = step(*args)
-        relaxed = _or_derivatives(step.outputs[0], step.inputs, args, tangents)
-        unsettled = lift(False) if relaxed.node is going else relaxed
-        for i in (i for i, grad in enumerate(grads) if grad is not None):
-            unsettled &= abs(Value(after[i]) - Value(args[i])) <= _AT_REST * abs(Value(args[i]))
-        condition = live & (Value(going) | unsettled)
-        return [condition.node, *after, *(or_zero(following[seed][i], args[i].dtype) for seed, i in carried)]
-
-    initial = [*node.args[:size], *(or_zero(unit(seed, i), node.args[i].dtype) for seed, i in carried)]
-    final = dict(zip(carried, loop(initial, augmented, node.attr.max_steps)[size:], strict=True))
+    units = [[graph.constant(1, arg.dtype) if i == seed else None for i, arg in enumerate(node.args)] for seed in seeds]
+    watched = [i for i, grad in enumerate(grads) if grad is not None]
+    slopes = dict(zip(seeds, through_loop(node, units, watched, live)[1], strict=True))
     return [
-        _total([Value(g) * Value(final[seed, i]) for i, g in enumerate(grads) if g is not None and (seed, i) in final])
-        for seed in range(len(node.args))
+        total([Value(g) * Value(s) for g, s in zip(grads, slopes[i], strict=True) if g and s]) if i in slopes else None
+        for i in range(len(node.args))
     ]
-
-
-def _or_derivatives(
-    condition: Node, types: tuple[str, ...], args: Sequence[Node], tangents: Sequence[Sequence[Node | None]]
-) -> Value:
-    """A loop's condition, in which each test `abs(error) > tolerance` also holds if it does for a derivative."""
-    if condition.op in ("and", "or"):
-        return instruction(condition.op, *(_or_derivatives(part, types, args, tangents) for part in condition.args))
-    result = Value(*Function(types, (condition,))(*args))
-    if condition.op not in ("lt", "le") or condition.args[0].dtype not in dtypes.FLOATS:
-        return result
-    tolerance, error = condition.args
-    factors = tolerance.args if tolerance.op == "mul" else [tolerance]
-    if error.op == "abs" or any(factor.op == "constant" and 0 < factor.value <= _LOOSEST for factor in factors):
-        sides = Function(types, (tolerance, error.args[0] if error.op == "abs" else error))
-        size = abs(Value(sides(*args)[0]))
-        for own in tangents:
-            scale, change = pushforward(sides, args, own)
-            if change is not None:  # a relative tolerance is taken relative to the derivative
-                result |= abs(Value(change)) > (size if scale is None else abs(Value(scale)) + size * 2.0**-24)
-    return result
-
-
-def _reached(step: Function, size: int, seed: int) -> list[int]:
-    """The float state values that argument `seed` of a loop has an influence on."""
-    inputs, reached = graph.parameters(step.inputs), {seed}
-    for _ in range(size):
-        varying = graph.dependents(step.outputs, (inputs[i] for i in reached))
-        reached |= {i for i, node in enumerate(step.outputs[1:]) if node in varying and node.dtype in dtypes.FLOATS}
-    return sorted(i for i in reached if i < size)
 
 
 def pushforward(function: Function, args: Sequence[Node], tangents: Sequence[Node | None]) -> list[Node | None]:
@@ -183,16 +134,11 @@ def pushforward(function: Function, args: Sequence[Node], tangents: Sequence[Nod
         found = {source: slope for source, slope in zip(moving, slopes, strict=True) if slope is not None}
         at_args = Function(function.inputs, tuple(found.values()))(*args)
         terms = [(moving[source], Value(slope)) for source, slope in zip(found, at_args, strict=True)]
-        results.append(_total([lift(where(t != 0, t * slope, 0), output.dtype) for t, slope in terms]))
+        results.append(total([lift(where(t != 0, t * slope, 0), output.dtype) for t, slope in terms]))
     return results
 
 
-def derivative(result: Value, variable: Value) -> Value:
-    (slope,) = pullback([result.node], [graph.constant(1, result.node.dtype)], [variable.node])
-    return Value(or_zero(slope, variable.node.dtype))
-
-
-def _total(terms: list[Value]) -> Node | None:
+def total(terms: list[Value]) -> Node | None:
     return reduce(lambda a, b: a + b, terms).node if terms else None
 
 

@@ -12,7 +12,7 @@ from tvmop.vmath.bits import fma
 
 def tolerance(precise: bool) -> float:
     """The work is in float64 either way."""
-    return 2.0**-53 if precise else 2.0**-24
+    return 2.0**-53 if precise else 2.0**-28
 
 
 def converged(step: Callable[..., Any], state: tuple[Any, ...], precise: bool, max_steps: int) -> Value:

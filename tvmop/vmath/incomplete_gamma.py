@@ -2,14 +2,15 @@
 
 The smaller of its tails is a ratio of modest size times the weight x**a exp(-x) / gamma(a + 1). The ratio is a series
 for small x, Legendre's continued fraction for large x, and Temme's uniform expansion where a is large and x near it.
-Everything in the ratio can be differentiated.
+The derivative in a follows from the first two, and in the third region has a polynomial of its own.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import factorial, pi, sqrt
 
 import numpy as np
 
+from tvmop.language.forward import with_derivative
 from tvmop.language.value import Value, builtin, rare, where
 from tvmop.vmath import bits, gamma
 from tvmop.vmath.bits import at_least, fma
@@ -17,7 +18,7 @@ from tvmop.vmath.convergent import continued_fraction, converged
 from tvmop.vmath.doubleword import DoubleWord, choose, two_sum, widen
 from tvmop.vmath.exponential import exp, exp_of, expm1
 from tvmop.vmath.logarithm import log, log_parts, precise_log
-from tvmop.vmath.polynomials import HALF_LOG_2PI, TEMME, evaluate, polynomial
+from tvmop.vmath.polynomials import HALF_LOG_2PI, TEMME, evaluate
 
 LARGE = 10
 _NEAR = 0.14, 3.3  # x / a, between which |eta| < 3/2
@@ -60,34 +61,43 @@ def density(a: Value, x: Value, precise: bool) -> Value:
     return where(x == 0, where(a < 1, np.inf, (a == 1).astype(a.dtype)), inside)
 
 
-def log_weight_slope(a: Value, x: Value, log_x: Value) -> Value:
-    """In a: log(x) - digamma(a + 1)."""
-    inverse = 1 / a
-    log_ratio = where(abs(x - a) < a / 2, np.log1p((x - a) * inverse), log_x - np.log(a))
-    far = fma(inverse, fma(inverse, polynomial("digamma_far_precise", inverse * inverse), -0.5), log_ratio)
-    return rare(a < LARGE, log_x - builtin("digamma")(a + 1), far)
+def _is_near(a: Value, x: Value, table: str) -> Value:
+    return (a >= TEMME[table]["least"]) & (x >= _NEAR[0] * a) & (x <= _NEAR[1] * a)
 
 
-def is_upper(a: Value, x: Value) -> Value:
-    """Which tail the ratio is for."""
+def _is_upper(a: Value, x: Value) -> Value:
     return where(a >= LARGE, x > a, x > at_least(a + 1, _SERIES_REACH))
 
 
-def by_region(a: Value, x: Value, precise: bool, of: Callable[[Value], Value] = lambda ratio: ratio) -> Value:
-    """`of` the ratio. It is applied to each form apart, so that only the forms that some lane needs are computed."""
-    is_near, upper = (a >= LARGE) & (x >= _NEAR[0] * a) & (x <= _NEAR[1] * a), is_upper(a, x)
-    is_usual = (a >= 0) & (x >= 0) & (a + x < np.inf) | is_near
-    result = rare(is_near, of(_uniform(a, x, precise)), 0)
-    result = rare(is_usual & ~is_near & ~upper, of(_series(a, x, precise)), result)
-    return rare(is_usual & ~is_near & upper, of(_fraction(a, x, precise)), result)
+def _by_region(a: Value, x: Value, near: Value, upper: Value, forms: Sequence[Value]) -> Value:
+    """`forms` are for (near, lower, upper). Each is computed only if some lane needs it."""
+    is_far = ~near & (a >= 0) & (x >= 0) & (a < np.inf) & (x < np.inf)
+    return rare(is_far & upper, forms[2], rare(is_far & ~upper, forms[1], rare(near, forms[0], 0)))
+
+
+def weighted_slope(a: Value, x: Value, log_x: Value, precise: bool) -> Value:
+    """dP/da over the weight. It can afford the quick series until the upper tail is down to about 1 / 500."""
+    in_weight = log_x - builtin("digamma")(a + 1)
+    lower, upper = (weighted(ratio(a, x, precise), a, in_weight) for ratio in (_series, _fraction))
+    forms = -_surface("slope", a, _eta(a, x), precise), lower, -upper
+    return _by_region(a, x, _is_near(a, x, "slope"), where(a >= LARGE, x > a, x > a + 2.5 * bits.sqrt(a) + 3), forms)
+
+
+def weighted(ratio: Value, variable: Value, log_weight_slope: Value) -> Value:
+    """The derivative of weight * ratio, over the weight."""
+    ratio, own = with_derivative(ratio, variable)
+    return fma(ratio, log_weight_slope, own)
 
 
 def _series(a: Value, x: Value, precise: bool) -> Value:
-    def step(n: Value, term: Value, total: Value) -> tuple[Value, ...]:
-        common = term * (x / (a + n) / (a + (n + 1)))
-        return n + 2, common * x, fma(common, a + (n + 1) + x, total)
+    shrink = where(a > 2.0**750, 2.0**-600, where(a > 2.0**400, 2.0**-300, bits.like(a, 1)))  # there only x / a counts
+    a, x, one = a * shrink, x * shrink, bits.like(a, 1)
 
-    one = bits.like(a, 1)
+    def step(n: Value, term: Value, total: Value) -> tuple[Value, ...]:
+        second = a + (n + 1)
+        common = term * (x * builtin("reciprocal")((a + n) * second))
+        return n + 2, common * x, fma(common, second + x, total)
+
     return converged(step, (one, one, one), precise, _MAX_STEPS)
 
 
@@ -100,11 +110,19 @@ def _fraction(a: Value, x: Value, precise: bool) -> Value:
     )
 
 
+def _eta(a: Value, x: Value) -> Value:
+    mu = (x - a) / a
+    return mu * bits.sqrt(where(abs(mu) < 0.125, curvature(mu), 2 * (mu - np.log1p(mu)) / (mu * mu)))
+
+
+def _surface(table: str, a: Value, eta: Value, precise: bool) -> Value:
+    rows = [evaluate(row, eta) for row in TEMME[table]["float64" if precise else "float32"]]
+    return evaluate(rows, 2 * TEMME[table]["least"] / a - 1)
+
+
 def _uniform(a: Value, x: Value, precise: bool) -> Value:
-    mu, inverse, sign = (x - a) / a, 1 / a, where(x > a, bits.like(a, 1), -1)
-    eta = mu * bits.sqrt(where(abs(mu) < 0.125, curvature(mu), 2 * (mu - np.log1p(mu)) / (mu * mu)))
-    rows = [evaluate(row, eta) for row in TEMME["float64" if precise else "float32"]]
-    correction = evaluate(rows, fma(inverse, 2 * LARGE, -1))
+    eta, sign = _eta(a, x), where(x > a, bits.like(a, 1), -1)
+    correction = _surface("correction", a, eta, precise)
     over_stirling = evaluate([1 / factorial(k) for k in range(7)], gamma.stirling_remainder(a))
     root = bits.sqrt(a / 2)
     return fma(sqrt(pi) * root * over_stirling, builtin("erfcx")(sign * eta * root), sign * correction)
@@ -125,12 +143,13 @@ def small_complement(log_leading: Value, a: Value, ratio: Callable[[Value], Valu
 
 def tail(a: Value, x: Value, precise: bool, *, upper: bool) -> Value:
     """P(a, x), or Q(a, x), with SciPy's values at the edges."""
-    small = weight(a, x, precise) * by_region(a, x, precise)
-    result = where(is_upper(a, x) == upper, small, 1 - small)
+    ratios = [form(a, x, precise) for form in (_uniform, _series, _fraction)]
+    small = weight(a, x, precise) * _by_region(a, x, _is_near(a, x, "correction"), _is_upper(a, x), ratios)
+    result = where(_is_upper(a, x) == upper, small, 1 - small)
     if upper:
         log_leading = a * log(x) - gamma.lgamma_increase(bits.like(a, 1), a)
         result = rare(
-            (a < 0.25) & (x > 0) & (a > 0) & ~is_upper(a, x),
+            (a < 0.25) & (x > 0) & (a > 0) & ~_is_upper(a, x),
             small_complement(log_leading, a, lambda n: -x / n, precise),
             result,
         )

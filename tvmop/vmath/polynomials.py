@@ -12,7 +12,7 @@ from tvmop.vmath.doubleword import DoubleWord
 
 _DATA = json.loads(Path(__file__).with_name("coefficients.json").read_text())
 TABLES: dict[str, list[float]] = _DATA["tables"]
-TEMME: dict[str, list[list[float]]] = _DATA["temme"]
+TEMME: dict[str, dict[str, Any]] = _DATA["temme"]
 PI, LN2, LN10, DIGAMMA_ROOT, HALF_LOG_2PI = (
     Fraction(_DATA["constants"][name]) for name in ("pi", "ln2", "ln10", "digamma_root", "half_log_2pi")
 )
