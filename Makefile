@@ -3,7 +3,7 @@ BIN := .venv/bin
 SOURCES := $(shell find tvmop registry schedules -type f \( -name '*.py' -o -name '*.json' \))
 export TVMOP_CACHE_DIR ?= $(CURDIR)/build/cache
 
-.PHONY: all library cuda test lint accuracy bench gpu-bundle gpu-check clean
+.PHONY: all library cuda wheel test lint accuracy bench gpu-bundle gpu-check clean
 
 all: library .venv/examples
 	$(BIN)/python examples/fit_negbin.py
@@ -23,6 +23,9 @@ build/ops/manifest.json: $(SOURCES) | .venv/examples
 cuda: | .venv/examples
 	$(call compile,$(CPU_AND_CUDA))
 	touch build/with-cuda
+
+wheel: | .venv/examples
+	TVMOP_BUILD_ISA=all $(BIN)/pip wheel --no-deps --wheel-dir dist .
 
 test: library .venv/test
 	$(BIN)/pytest -q -n auto

@@ -12,7 +12,7 @@ import benchmarks
 import tvmop
 from benchmarks import distribution_rows, latency, peers, tensor_rows
 from benchmarks.rows import Row, rows
-from benchmarks.timing import race
+from tvmop.benchmark import race
 
 
 def contenders(row: Row, arrays: Any) -> tuple[Callable[[], Any], dict[str, Any]]:

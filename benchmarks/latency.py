@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.timing import race
 from tvmop import ops
+from tvmop.benchmark import race
 
 
 def lines() -> Iterator[str]:

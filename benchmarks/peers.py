@@ -1,6 +1,5 @@
 """The same formula in NumPy and SciPy, PyTorch, JAX and Numba."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -9,46 +8,22 @@ import jax
 import jax.scipy.special
 import numba
 import numpy as np
-import scipy.special
 import torch
 
 from tvmop import ops
+from tvmop.benchmark import NUMPY, Namespace
+from tvmop.benchmark import TORCH as _TORCH
 
 jax.config.update("jax_enable_x64", True)
 Formula = Callable[..., Any]  # (namespace, *arrays) -> array
 
 
-class Namespace:
-    """Finds a peer's function under the name, or any alias, of a built-in op."""
-
-    def __init__(self, *modules: Any, **renamed: Any) -> None:
-        self._modules = modules
-        vars(self).update(renamed)
-
-    def __getattr__(self, name: str) -> Any:
-        for alias in (name, *getattr(ops, name).interface.aliases):
-            for module in self._modules:
-                if hasattr(module, alias):
-                    return vars(self).setdefault(name, getattr(module, alias))
-        raise AttributeError(name)
-
-
-NUMPY = Namespace(
-    np, scipy.special, np.linalg, rsqrt=lambda x: 1 / np.sqrt(x), gelu=lambda x: x * scipy.special.ndtr(x),
-)  # fmt: skip
-TORCH = Namespace(
-    torch, torch.special, torch.nn.functional, torch.linalg, svd=torch.linalg.svd, power=torch.pow, equal=torch.eq, rint=torch.round,
-    max=torch.amax, min=torch.amin, var=partial(torch.var, correction=0),
-)  # fmt: skip
+TORCH = Namespace(*_TORCH._modules, **_TORCH._renamed, var=partial(torch.var, correction=0), svd=torch.linalg.svd)
 JAX = Namespace(
-    jax.numpy,
-    jax.scipy.special,
-    jax.nn,
-    jax.numpy.linalg,
-    rsqrt=jax.lax.rsqrt,
-    gelu=partial(jax.nn.gelu, approximate=False),
-)
-_NUMBA = Namespace(np, math)
+    "jax.numpy", "jax.scipy.special", "jax.nn", "jax.numpy.linalg",
+    rsqrt=jax.lax.rsqrt, gelu=partial(jax.nn.gelu, approximate=False),
+)  # fmt: skip
+_NUMBA = Namespace("numpy", "math")
 
 
 def jax_call(function: Callable[..., Any], arrays: Sequence[Any]) -> Callable[[], Any]:

@@ -1,6 +1,6 @@
 """Random draws with reparameterisation gradients.
 
-A sampler's formula takes its key, and its flat index as `offset + position`. It also takes `known`: a draw made
+A sampler's formula takes the `low` and `high` words of its key, and its flat index as `offset + position`. It also takes `known`: a draw made
 before, which it returns as it is, or NaN. tvmop.runtime.sampler supplies these.
 """
 
@@ -10,9 +10,10 @@ from tvmop.language.value import Value, rare, where
 from tvmop.registry.declare import SPECIAL, helper, op
 from tvmop.registry.incomplete import weighted_slope, widened
 from tvmop.vmath import exponential, logarithm, sampling
+from tvmop.vmath.bits import shift_left
 
 _SAMPLER = {
-    "dtype": [(dtype, dtype, "uint64", "uint64", "uint64", dtype) for dtype in SPECIAL],
+    "dtype": [(dtype, dtype, "uint32", "uint32", "uint64", "uint64", dtype) for dtype in SPECIAL],
     "nondiff": "known",
     "arrangement": "sampler",
 }
@@ -34,7 +35,7 @@ def random_gamma_grad(alpha: Value, x: Value) -> Value:
 
 def _draw_gradient(g: Value, _: Value, alpha: Value, scale: Value, *source: Value) -> tuple[Value | None, ...]:
     x = where(scale >= 0, _unscaled(alpha, scale, *source), np.nan)
-    return g * scale * random_gamma_grad(alpha, x), g * x, None, None, None, None
+    return g * scale * random_gamma_grad(alpha, x), g * x, *[None] * len(source)
 
 
 def _draw(alpha: Value, key: Value, offset: Value, position: Value) -> Value:
@@ -43,7 +44,7 @@ def _draw(alpha: Value, key: Value, offset: Value, position: Value) -> Value:
     return rare(alpha < 1, where(boost > -1e4, exponent.scale(mantissa), base * 0), base)
 
 
-_STANDARD = {"dtype": [row[1:] for row in _SAMPLER["dtype"]], "nondiff": "known"}
+_STANDARD = {"dtype": [(dtype, "uint64", "uint64", "uint64", dtype) for dtype in SPECIAL], "nondiff": "known"}
 
 
 @helper(lambda g, y, alpha, *_: (g * random_gamma_grad(alpha, y), None, None, None, None), **_STANDARD)
@@ -51,15 +52,23 @@ def standard_draw(alpha: Value, key: Value, offset: Value, position: Value, know
     return rare(known != known, _draw(alpha, key, offset, position), known)
 
 
-def _unscaled(alpha: Value, scale: Value, key: Value, offset: Value, position: Value, known: Value) -> Value:
+def _joined(low: Value, high: Value) -> Value:
+    return low | shift_left(high.astype("uint64"), 32)
+
+
+def _unscaled(
+    alpha: Value, scale: Value, low: Value, high: Value, offset: Value, position: Value, known: Value
+) -> Value:
     """A scale of 0 has left nothing of a known draw, and 0 / 0 asks for it again."""
-    return standard_draw(alpha, key, offset, position, rare(known == known, known / scale, known))
+    return standard_draw(alpha, _joined(low, high), offset, position, rare(known == known, known / scale, known))
 
 
 @op(gradient=_draw_gradient, **_SAMPLER)
-def random_gamma(alpha: Value, scale: Value, key: Value, offset: Value, position: Value, known: Value) -> Value:
+def random_gamma(
+    alpha: Value, scale: Value, low: Value, high: Value, offset: Value, position: Value, known: Value
+) -> Value:
     """Gamma draws, with gradients in alpha and scale."""
-    x = _unscaled(alpha, scale, key, offset, position, known)
+    x = _unscaled(alpha, scale, low, high, offset, position, known)
     return where(
         known == known, known, where(scale >= 0, where(((scale == 0) | (alpha == 0)) & (x == x), 0, scale * x), np.nan)
     )
@@ -78,6 +87,8 @@ def standard_log_draw(alpha: Value, key: Value, offset: Value, position: Value, 
 
 
 @op(**_SAMPLER)
-def random_loggamma(alpha: Value, scale: Value, key: Value, offset: Value, position: Value, known: Value) -> Value:
+def random_loggamma(
+    alpha: Value, scale: Value, low: Value, high: Value, offset: Value, position: Value, known: Value
+) -> Value:
     """The logarithms of `random_gamma`'s draws, which do not underflow for a small alpha."""
-    return standard_log_draw(alpha, key, offset, position, known - np.log(scale)) + np.log(scale)
+    return standard_log_draw(alpha, _joined(low, high), offset, position, known - np.log(scale)) + np.log(scale)

@@ -11,6 +11,8 @@ from tvmop.tensors.routine import Routine
 
 
 def choose(job: Job, flavour: str) -> Choice:
+    if flavour == tensor_abi.STRIDED:
+        return choose(job, tensor_abi.ALONG)._replace(packed=())
     if isinstance(job.source, Routine):
         return sequential.choose(job, flavour)
     if not job.source.reduced:

@@ -44,7 +44,7 @@ def in_vectors(frame: Frame) -> None:
     assert vector is not None
     start, stop, _ = frame.span(vector)
     for at in frame.each(frame.others(frame.source.axes, vector)):
-        for lanes in frame.vectors(start, stop, frame.wide if frame.choice.packed else frame.native):
+        for lanes in frame.vectors(start, stop, frame.wide):
             point = at | {vector: lanes.positions}
             if vector is not BATCH:
                 frame.prefetch(point, lanes)

@@ -15,7 +15,8 @@ class BuiltinLibrary(BuildHookInterface):
         if version == "editable":  # a checkout uses build/, which `make` fills
             return
         command = [sys.executable, "-m", "tvmop.compiler.builtin", self._output.name]
-        subprocess.run([*command, "--target", os.environ.get("TVMOP_TARGET", "cpu")], cwd=self.root, check=True)
+        isas = ["--isa", os.environ["TVMOP_BUILD_ISA"]] if os.environ.get("TVMOP_BUILD_ISA") else []
+        subprocess.run([*command, "--target", os.environ.get("TVMOP_TARGET", "cpu"), *isas], cwd=self.root, check=True)
         build_data["force_include"][self._output.name] = "tvmop/built"
         build_data.update(pure_python=False, tag=f"py3-none-linux_{os.uname().machine}")
 

@@ -28,7 +28,7 @@ def shared_build(name, source, **options):
     """Test processes take turns, so that the second finds everything in the cache."""
     from filelock import FileLock
 
-    from tvmop.compiler import store
+    from tvmop import store
 
     folder = store.folder("test-libraries") / name
     with FileLock(f"{folder}.lock"):

@@ -1,10 +1,9 @@
 """The thread pool, each case in a process of its own."""
 
-import os
-
 import pytest
 
 import tvmop
+from tvmop.runtime.cpu.native import usable_cores
 
 PRELUDE = """
 import os, threading, time
@@ -37,7 +36,7 @@ small = threads() - before
 ops.lgamma(x)
 time.sleep(0.3)
 states = [open(f"/proc/self/task/{t}/stat").read().split()[2] for t in os.listdir("/proc/self/task")]
-print(small, threads() - before + 1 == len(affinity), os.sched_getaffinity(0) == affinity, states.count("R"))
+print(small, threads() - before + 1 == tvmop.get_num_threads(), os.sched_getaffinity(0) == affinity, states.count("R"))
 """
     unset = {"TVMOP_NUM_THREADS": "", "OMP_NUM_THREADS": "", "OPENBLAS_NUM_THREADS": "1"}
     assert run_python(PRELUDE + program, **unset) == "0 True True 1"
@@ -80,7 +79,7 @@ print(seen)
 @pytest.mark.parametrize(("ours", "openmp", "expected"), [("3", "5", 3), ("", "5,2", 5), ("", "", None)])
 def test_the_environment_sets_the_count(run_python, ours, openmp, expected):
     printed = run_python("import tvmop; print(tvmop.get_num_threads())", TVMOP_NUM_THREADS=ours, OMP_NUM_THREADS=openmp)
-    assert int(printed) == (expected or len(os.sched_getaffinity(0)))
+    assert int(printed) == (expected or usable_cores())
 
 
 def test_a_bad_count_is_refused():

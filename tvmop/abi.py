@@ -63,3 +63,13 @@ class Loop(IntEnum):
     """
 
     INPUTS, OPERANDS, KERNEL, WANTED, GRAIN, PACKED, PACKED_SIZE, STRIDED, STRIDED_SIZE, ITEM_SIZES = range(10)
+
+
+class Action(IntEnum):
+    """A script is the number of its actions, then for each: its kind, A, D, A numbers of arrays, and D words of data.
+
+    DRIVE runs the plan in the data. CLEAR zeroes that many bytes. CALL calls that function with the arrays' addresses.
+    CHECK fails with that text unless the array's first word is 0.
+    """
+
+    DRIVE, CLEAR, CALL, CHECK = range(4)

@@ -7,6 +7,8 @@ import inspect
 import keyword
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from math import prod
+from tempfile import TemporaryDirectory
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,10 +19,12 @@ from tvmop.errors import DefinitionError
 from tvmop.interface import GRADIENT_SUFFIX, Parameters, freeze
 from tvmop.language.tracing import Traced
 from tvmop.promotion import Signature
+from tvmop.runtime import library
 from tvmop.runtime.op import Op
 from tvmop.tensors.formula import TensorTraced
 
 TARGETS = ("cpu", "cuda")
+MAX_VARIANTS = 4096
 _CALL_KEYWORDS = ("out", "wrt", "accumulate", "output")
 
 
@@ -44,6 +48,11 @@ class Definition(JitOp):
         self.names = (self.__name__, *aliases)
         self.targets, self.order, self.examples = targets, order, examples
         self._unchecked = False
+        self.variant_count = len(formula.signatures) * prod(len(v) or 1 for v in formula.parameters.attrs.values())
+        if self.variant_count > MAX_VARIANTS:
+            raise DefinitionError(
+                f"{self.__name__}: its dtypes and attrs make {self.variant_count} variants, and the limit is {MAX_VARIANTS}"
+            )
         for recording in self._recordings:
             recording.append(self)
 
@@ -66,7 +75,7 @@ class Definition(JitOp):
         """
         if rule is None:
             return functools.partial(self.backward, check=check)
-        for derived in ("interface", "gradient"):
+        for derived in ("interface", "gradient", "portable"):
             self.__dict__.pop(derived, None)
         JitOp.__init__(self, self.formula.rewritten(backward=rule))
         self._unchecked = check
@@ -96,7 +105,7 @@ class Definition(JitOp):
     @functools.cached_property
     def gradient(self) -> Op:
         self.check_backward()
-        return JitOp(self.formula.gradient)
+        return _Gradient(self)
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], /, **kwargs: Any) -> tuple[Any, Any]:
         self.check_backward()
@@ -105,8 +114,26 @@ class Definition(JitOp):
     def _compose(self, symbol: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return self.formula.apply(*self.formula.parameters.bind(args, kwargs), self)
 
+    @functools.cached_property
+    def portable(self) -> Op:
+        from tvmop import store
+        from tvmop.compiler import builder
+
+        with TemporaryDirectory(dir=store.folder("portable")) as folder:  # a loaded library needs its files no more
+            return getattr(library.load(builder.build(self, folder, progress=False)), self.__name__)
+
     def __reduce__(self) -> str:
         return self.formula.python.__qualname__
+
+
+class _Gradient(JitOp):
+    def __init__(self, forward: Definition) -> None:
+        super().__init__(forward.formula.gradient)
+        self._forward = forward
+
+    @property
+    def portable(self) -> Op:
+        return self._forward.portable.gradient
 
 
 def defop(

@@ -36,9 +36,25 @@ def check_rule(op: Op, examples: Sequence[Sequence[Any]]) -> None:
     for variant in op.interface.variants:
         if op.interface.gradient_variant(variant) is not None:
             cases = [list(map(np.asarray, example, variant.inputs)) for example in examples]
-            keywords = dict(zip(op.interface.parameters.attrs, variant.attrs, strict=True))
+            keywords = (
+                {} if op.interface.arrangement else dict(zip(op.interface.parameters.attrs, variant.attrs, strict=True))
+            )
             checked = [_compare(op, case, keywords, None) for case in cases or _seeded(op.interface, variant.inputs)]
             _require_points(op, checked, "its examples" if examples else "seeded points; give defop examples=[...]")
+
+
+def check_loaded(op: Op) -> str:
+    """`check_rule` for an op of a built library, at its examples if they are small. Returns what was done."""
+    interface = op.interface
+    if not any(map(interface.gradient_variant, interface.variants)):
+        return "no gradient"
+    if interface.arrangement not in (None, "core"):
+        return "not checked: it needs particular arguments"
+    try:
+        check_rule(op, getattr(op, "examples", ()))
+    except NotImplementedError:
+        return "no gradient was built"
+    return "ok"
 
 
 def _require_points(op: Op, counts: list[dict[int, int]], tried: str) -> None:

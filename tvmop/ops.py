@@ -2,13 +2,14 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tvmop.runtime import library
 
 if TYPE_CHECKING:
+    from tvmop.runtime.op import Op
 
-    def __getattr__(name: str) -> Any: ...
+    def __getattr__(name: str) -> Op: ...
 
 
 if not os.path.isdir(library.BUILTIN):

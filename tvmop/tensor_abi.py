@@ -17,7 +17,8 @@ CUDA_BATCH_AXES = 3
 MAX_WORDS = 192
 MAX_LANES = 32  # for which a routine may use its workspace on the CPU
 KEPT, REDUCED, CONFLICTING = "krc"  # along a conflicting axis, a scatter may add to one element twice
-ALONG, ACROSS, CUDA = "along", "across", "cuda"  # CPU vectors lie along a last dimension, or across the batch
+# CPU vectors lie along a last dimension, across the batch, or along a last dimension that has any stride.
+ALONG, ACROSS, STRIDED, CUDA = "along", "across", "strided", "cuda"
 
 
 class Header(NamedTuple):
@@ -66,6 +67,7 @@ class Step(NamedTuple):
     schedules: dict[str, Schedule]
     library: tuple[Any, ...] | None = None  # (name, reads, details...), for tvmop.runtime.cpu.libraries
     rows: int | None = None  # for a scatter of whole rows, the tensor that holds their indices
+    overwrites: tuple[int, ...] = ()  # tensors that it reads only where it writes, and so could share memory with
 
 
 class Tensor(NamedTuple):

@@ -14,7 +14,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 from tests.emulator import cupy
-from tvmop.compiler import store, toolchain
+from tvmop import store
+from tvmop.compiler import toolchain
 from tvmop.compiler.cuda import nvcc
 from tvmop.runtime.cuda import driver
 

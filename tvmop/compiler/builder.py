@@ -3,26 +3,32 @@
 import hashlib
 import json
 import os
+import shutil
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock
 
 import tvmop
-from tvmop import machine
-from tvmop.compiler import programs, store, toolchain
+from tvmop import machine, store
+from tvmop.compiler import header, programs, recipe, toolchain
 from tvmop.compiler.cuda import nvcc
 from tvmop.compiler.sources import Source, collect
 from tvmop.compiler.units import unit_for
-from tvmop.definition import TARGETS
+from tvmop.definition import TARGETS, Definition
 from tvmop.errors import BuildError, LibraryError
 from tvmop.interface import Variant
 from tvmop.language.formula import Formula
 from tvmop.runtime import manifest
 from tvmop.tensors.formula import TensorFormula
+
+MAX_KERNELS = 100_000
+_SMALL = 4096  # elements of an example that the manifest keeps, for `tvmop check`
 
 
 def build(
@@ -49,7 +55,9 @@ def build(
     records: dict[str, manifest.Record] = {}
     units: dict[str, list[list[Any]]] = {name: [] for name in TARGETS}  # a list for each definition
     taken: set[tuple[str, str]] = set()
-    for definition in collect(source):
+    definitions = collect(source)
+    _require_few_kernels(definitions)
+    for definition in definitions:
         definition.check_backward()
         own_targets = tuple(name for name in targets if name in definition.targets)
         own_units: dict[str, dict[str, Any]] = {name: {} for name in own_targets}
@@ -58,13 +66,17 @@ def build(
             for name, unit in found:
                 own_units[name] |= {} if (name, unit.symbol) in taken else {unit.symbol: unit}
                 taken.add((name, unit.symbol))
+        examples = [
+            [np.asarray(x).tolist() for x in own] for own in definition.examples if sum(map(np.size, own)) <= _SMALL
+        ]
+        records[definition.__name__] |= {"recipe": recipe.of(definition.formula), "examples": examples}
         for name in own_targets:
             units[name].append(list(own_units[name].values()))
     objects = {"cuda": nvcc.objects(units["cuda"], archs, progress)} if units["cuda"] else {}
     for name in isas if units["cpu"] else ():
         objects[name] = toolchain.cpu_objects(chain(*units["cpu"]), name, progress)
-    header = {"format": manifest.FORMAT, "tvmop": tvmop.__version__, "cuda_architectures": archs}
-    _publish(folder, objects, header | {"ops": records})
+    versions = {"format": manifest.FORMAT, "tvmop": tvmop.__version__, "cuda_architectures": archs}
+    _publish(folder, objects, versions | {"ops": records})
     return folder
 
 
@@ -78,6 +90,12 @@ def choose(option: str, given: str | Sequence[str], allowed: Sequence[str]) -> t
 def instruction_sets(isa: str | Sequence[str] | None) -> tuple[str, ...]:
     family = [name for name, found in machine.INSTRUCTION_SETS.items() if found.machine == os.uname().machine]
     return choose("isa", family if isa == "all" else isa or machine.runnable()[0], family)
+
+
+def _require_few_kernels(definitions: Sequence[Definition]) -> None:
+    count = sum(definition.variant_count * (1 + 2 * definition.order) for definition in definitions)
+    if count > MAX_KERNELS:
+        raise BuildError(f"these ops would need up to {count} kernels, and a library may have {MAX_KERNELS}: split it")
 
 
 def _formulas(formula: Formula, order: int) -> Iterator[tuple[Formula, list[tuple[Variant, str]]]]:
@@ -104,8 +122,16 @@ def _record(
 
 
 def _previous_files(folder: Path) -> set[str]:
+    if (folder / header.FILE_NAME).exists() and not (folder / header.FILE_NAME).read_bytes().startswith(
+        header.MARK.encode()
+    ):
+        raise BuildError(f"{folder / header.FILE_NAME} is not tvmop's, and is left alone: use another folder")
     try:
-        return {Path(file["name"]).name for file in manifest.read(str(folder))["files"].values()}
+        return {
+            Path(file["name"]).name
+            for file in manifest.read(str(folder))["files"].values()
+            if file["name"].startswith("kernels-")
+        }
     except FileNotFoundError:
         return set()
     except LibraryError:
@@ -122,14 +148,23 @@ def _publish(folder: Path, objects: dict[str, list[Path]], description: manifest
     lock = store.folder("locks") / hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()
     with FileLock(lock):
         previous, files = _previous_files(folder), {}
+        for draft in folder.glob(f"{store.DRAFT}*"):  # what a killed build has left
+            shutil.rmtree(draft, ignore_errors=True)
         for target, paths in objects.items():
             digest = hashlib.sha256(" ".join(path.name for path in paths).encode()).hexdigest()
             shared = folder / f"kernels-{target}-{digest[:16]}.so"
             with store.writing(shared) as draft:
                 toolchain.link(paths, draft)
-            files[target] = {"name": shared.name, "size": shared.stat().st_size}
+            files[target] = {
+                "name": shared.name,
+                "size": shared.stat().st_size,
+                "crc32": zlib.crc32(shared.read_bytes()),
+            }
+        description = description | {"files": files}
+        with store.writing(folder / header.FILE_NAME) as draft:
+            draft.write_text(header.text(description), "ascii")
         with store.writing(folder / manifest.FILE_NAME) as draft:
-            draft.write_text(json.dumps(description | {"files": files}, separators=(",", ":")))
+            draft.write_text(json.dumps(description | {"crc32": manifest.checksum(description)}, separators=(",", ":")))
         for name in previous - {file["name"] for file in files.values()}:
             with suppress(FileNotFoundError):
                 (folder / name).unlink()

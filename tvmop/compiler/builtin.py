@@ -7,8 +7,8 @@ import argparse
 import shutil
 from pathlib import Path
 
-from tvmop import registry
-from tvmop.compiler import builder, store, toolchain
+from tvmop import registry, store
+from tvmop.compiler import builder, toolchain
 from tvmop.compiler.units import Unit, compiler_digest
 from tvmop.runtime.cpu import native
 
@@ -16,16 +16,16 @@ from tvmop.runtime.cpu import native
 def build_runtime(folder: Path, isa: str) -> None:
     version = compiler_digest("runtime")[:20]
     cached = store.folder(isa) / f"runtime-{version}.so"
-    if not cached.exists():
-        from tvmop.native import codegen, driver, pool, tiles
+    if not store.holds(cached):
+        from tvmop.native import codegen, driver, pool, tiles, xla
 
         units = [Unit(*entry) for entry in tiles.kernels().items()]
         objects = toolchain.cpu_objects(units, isa, progress=True, version=f"-{version}")
-        for number, part in enumerate((pool, driver, tiles)):
+        modules = [codegen.compile_functions(p.FUNCTIONS, p.LLVM_SOURCE, isa) for p in (pool, driver, tiles, xla)]
+        for number, module in enumerate([*modules, codegen.compile_text(xla.ENTRY, isa)]):
             objects.append(cached.with_suffix(f".{number}.o"))
-            module = codegen.compile_functions(part.FUNCTIONS, part.LLVM_SOURCE, isa)
             toolchain.write_object(module, objects[-1])
-        with store.writing(cached) as draft:
+        with store.caching(cached) as draft:
             toolchain.link(objects, draft, "-pthread")
     with store.writing(folder / native.file_name(isa)) as draft:
         shutil.copy(cached, draft)

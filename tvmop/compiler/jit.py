@@ -5,8 +5,8 @@ import hashlib
 from collections.abc import Sequence
 from functools import cached_property
 
-from tvmop import machine
-from tvmop.compiler import programs, store, toolchain
+from tvmop import machine, store
+from tvmop.compiler import programs, toolchain
 from tvmop.compiler.cuda import nvcc
 from tvmop.compiler.units import NestUnit, Unit, compiler_digest, unit_for
 from tvmop.interface import Interface, Variant
@@ -42,11 +42,11 @@ def _shared_object(units: Sequence[Unit | NestUnit], target: str) -> ctypes.CDLL
     isa = machine.runnable()[0] if target == "cpu" else target
     digest = hashlib.sha256(" ".join([compiler_digest(), *(unit.symbol for unit in units)]).encode()).hexdigest()
     path = store.folder(isa) / f"{digest[:24]}.so"
-    if not path.exists():
+    if not store.holds(path):
         if target == "cuda":
             objects = nvcc.objects([units], nvcc.DEFAULT_ARCHITECTURES, progress=False)
         else:
             objects = toolchain.cpu_objects(units, isa, progress=False)
-        with store.writing(path) as draft:
+        with store.caching(path) as draft:
             toolchain.link(objects, draft)
     return ctypes.CDLL(str(path))

@@ -10,7 +10,7 @@ from tvmop.errors import DefinitionError
 from tvmop.interface import GRADIENT_SUFFIX, Variant
 from tvmop.schedules import contraction, families, sequential
 from tvmop.schedules.job import Job
-from tvmop.tensor_abi import ACROSS, ALONG, CUDA
+from tvmop.tensor_abi import ACROSS, ALONG, CUDA, STRIDED
 from tvmop.tensors import fusion, indices, tensor
 from tvmop.tensors.formula import TensorFormula
 from tvmop.tensors.indices import expression, extent
@@ -73,7 +73,7 @@ def _lower(
         own, stored = user_schedule.scheduled(program, schedule, name)
         jobs, fused = jobs | dict.fromkeys(own), fused | stored
     across = formula.interface.arrangement in _ANY_AXIS and _is_common(formula, role)
-    lowering = _Lowering(name, [CUDA] if target == "cuda" else [ALONG, ACROSS] if across else [ALONG])
+    lowering = _Lowering(name, [CUDA] if target == "cuda" else [ALONG, ACROSS, STRIDED] if across else [ALONG])
     inputs = tuple(x and lowering.number(x) for x in program.inputs)
     steps = tuple(lowering.step(job, library) for job, library in jobs.items())
     outputs = tuple(y and lowering.number(fused[y]) for y in program.outputs)
@@ -125,10 +125,9 @@ class _Lowering:
             scatters=getattr(source, "scatters", False),
             cost=expression(families.cost_per_point(job).node),
             workspace=expression(sequential.workspace(source)[-1].node) if isinstance(source, Routine) else 0,
-            schedules={
-                flavour: self._schedule(job, flavour) for flavour in self.flavours if source.axes or flavour != ACROSS
-            },
+            schedules={flavour: self._schedule(job, flavour) for flavour in self.flavours if _needs(job, flavour)},
             library=library and (library[0], tuple(map(self.number, library[1])), *library[2:]),
+            overwrites=tuple(map(self.number, _read_in_place(job))),
             rows=self.number(source.indices[0].attr) if _scatters_rows(source) else None,
         )
 
@@ -138,6 +137,19 @@ class _Lowering:
         vector = None if choice.vector is None else job.axes.index(choice.vector)
         grains = tuple(choice.grains.get(axis, 1) for axis in job.axes)
         return tensor_abi.Schedule(self.units[-1].symbol, vector, grains, choice.packed)
+
+
+def _needs(job: Job, flavour: str) -> bool:
+    if flavour == STRIDED:
+        return any(job.operands[i].source is None for i in families.choose(job, ALONG).packed)
+    return flavour != ACROSS or bool(job.source.axes)
+
+
+def _read_in_place(job: Job) -> list[Tensor]:
+    stage = job.source
+    if not isinstance(stage, Stage) or stage.combiner is not None:
+        return []
+    return [t for t in stage.inputs if all(load.args == stage.indices for load in stage.loads if load.attr is t)]
 
 
 def _scatters_rows(source: Any) -> bool:

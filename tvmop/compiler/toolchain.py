@@ -10,9 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tvmop.compiler import store
+from tvmop import store
 from tvmop.compiler.units import NestUnit, Unit
 from tvmop.errors import BuildError
+from tvmop.runtime.cpu.native import usable_cores
 
 
 def run(command: Sequence[str | Path], cwd: Path | None = None) -> None:
@@ -42,7 +43,7 @@ def in_parallel(jobs: Iterable[Callable[[], None]], count: int, label: str, prog
     """TVM and nvcc work outside the GIL, so threads are enough."""
     from tqdm import tqdm
 
-    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+    pool = ThreadPoolExecutor(usable_cores())
     try:
         finished = as_completed([pool.submit(job) for job in jobs])
         for future in tqdm(finished, label, count, disable=not progress, mininterval=0.5):
@@ -52,14 +53,16 @@ def in_parallel(jobs: Iterable[Callable[[], None]], count: int, label: str, prog
 
 
 def write_object(module: Any, path: Path) -> None:
-    with store.writing(path) as draft:
-        module.write_to_file(str(draft))
+    """Through memory, since LLVM ends the process if a disk is full."""
+    with open(os.memfd_create("object"), "rb") as memory, store.caching(path) as draft:
+        module.write_to_file(f"/proc/self/fd/{memory.fileno()}", "o")
+        draft.write_bytes(memory.read())
 
 
 def cpu_objects(units: Iterable[Unit | NestUnit], isa: str, progress: bool, version: str = "") -> list[Path]:
     folder = store.folder(isa)
     paths = {folder / f"{unit.symbol}{version}.o": unit for unit in units}
-    missing = [path for path in paths if not path.exists()]
+    missing = [path for path in paths if not store.holds(path)]
     if missing:
         from tvmop.compiler import cpu
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from functools import cache
+from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,6 +33,7 @@ _BACK_ENDS = {
     ),
     "runtime": ("abi.py", "native/*.py", "schedules/elementwise.py"),
 }  # fmt: skip
+MAX_OPERATIONS = 100_000
 _NAMED = ("size", "axis", "variable", "result", "bounded", "option")
 
 
@@ -66,6 +67,7 @@ def unit_for(formula: Formula, variant: Variant, role: str) -> Unit:
     operands = len(function.inputs) + len(function.outputs)
     if operands > abi.MAX_OPERANDS:
         raise DefinitionError(f"{name}: its kernel would have {operands} operands, and the limit is {abi.MAX_OPERANDS}")
+    _require_modest(name, function.outputs)
     sums = role == "call" and isinstance(formula, Gradient)
     digest = hashlib.sha256(f"{compiler_digest()} {function.digest} {sums}".encode()).hexdigest()
     return Unit(f"tvmop_{re.sub('[^A-Za-z0-9]', '_', name)[:60]}_{digest[:20]}", function, sums)
@@ -73,6 +75,7 @@ def unit_for(formula: Formula, variant: Variant, role: str) -> Unit:
 
 def nest_unit(job: Job, flavour: str) -> NestUnit:
     """Names and batches are left out of its own name, so that ops share the kernels that they have in common."""
+    _require_modest(job.outputs[0].name, job.nodes)
     source, numbers = job.source, {node: number for number, node in enumerate(graph.walk(job.nodes))}
     arrays = list(dict.fromkeys((*job.operands, *getattr(source, "arrays", ()))))
 
@@ -89,6 +92,20 @@ def nest_unit(job: Job, flavour: str) -> NestUnit:
         [(statement.kind, len(statement.body)) for statement in flattened(getattr(source, "statements", ()))],
     )  # fmt: skip
     return NestUnit(f"tvmop_stage_{hashlib.sha256(repr(described).encode()).hexdigest()[:20]}", job, flavour)
+
+
+def _require_modest(name: str, nodes: tuple[Node, ...]) -> None:
+    if (size := _size(nodes)) > MAX_OPERATIONS:
+        raise DefinitionError(
+            f"{name}: its kernel would have {size} operations, and the limit is {MAX_OPERATIONS}; "
+            "write repetition as tvmop.while_loop, or split the op"
+        )
+
+
+@lru_cache(maxsize=1024)
+def _size(roots: tuple[Node, ...]) -> int:
+    inner = (node.attr.body if node.op == "call" else node.attr.step for node in graph.find(roots, "call", "loop"))
+    return sum(1 for _ in graph.walk(roots)) + sum(_size(function.outputs) for function in inner)
 
 
 def _convert_outside(function: Function) -> Function:

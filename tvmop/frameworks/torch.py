@@ -1,18 +1,64 @@
-"""PyTorch's tensors, on the CPU and on CUDA, and its autograd."""
+"""PyTorch's tensors, on the CPU and on CUDA."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 from tvmop import dtypes
-from tvmop.interface import graded_outputs
+from tvmop.frameworks import torch_autograd
+from tvmop.frameworks.torch_autograd import is_followed
 from tvmop.runtime.cuda import dlpack
 from tvmop.runtime.cuda.space import CudaSpace
 from tvmop.runtime.layout import Shape
+from tvmop.runtime.op import Op, torch_calls
 from tvmop.runtime.spaces import Array, Space
+
+_Tensor, _from_numpy = torch.Tensor, torch.from_numpy
+_dispatch_modes, _is_transforming = torch._C._len_torch_dispatch_stack, torch._C._are_functorch_transforms_active
+
+
+def call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A call with a tensor among its arguments. If nothing is following those, it is one on NumPy's views of them."""
+    if (
+        not is_dynamo_compiling()
+        and forward_ad._current_level < 0
+        and not (_dispatch_modes() or _is_transforming() or (kwargs and _has_arrays(kwargs)))
+    ):
+        try:
+            arrays = [x.numpy() if type(x) is _Tensor and not x.requires_grad else _NUMBERS[type(x)](x) for x in args]
+        except (KeyError, TypeError, RuntimeError):
+            return op.call_in_full(None, args, kwargs)
+        result = op(*arrays, **kwargs)
+        return _from_numpy(result) if type(result) is np.ndarray else _exported(result)
+    return call_in_full(op, args, kwargs)
+
+
+def call_in_full(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if is_dynamo_compiling():  # it must not trace code that handles raw addresses
+        from tvmop.frameworks.torch_dynamo import in_graph
+
+        return in_graph(op.token, args, kwargs)
+    return op.call_in_full(None, args, kwargs)
+
+
+_NUMBERS = {int: int, float: float}
+
+
+def _has_arrays(kwargs: dict[str, Any]) -> bool:
+    return any(hasattr(value, "shape") or name == "out" for name, value in kwargs.items())
+
+
+def _exported(result: Any) -> Any:
+    if result is None or type(result) is tuple:
+        return result and tuple(map(_exported, result))
+    return _from_numpy(np.asarray(result))
+
+
+torch_calls[_Tensor] = call
 
 
 def space_of(operands: Sequence[Any]) -> Space:
@@ -20,14 +66,8 @@ def space_of(operands: Sequence[Any]) -> Space:
     return _CudaTensors(gpus[0]) if gpus else _CpuTensors()
 
 
-def _is_tracked(operand: Any) -> bool:
-    if not isinstance(operand, torch.Tensor):
-        return False
-    return (operand.requires_grad and torch.is_grad_enabled()) or forward_ad.unpack_dual(operand).tangent is not None
-
-
 def _values(tensor: Any) -> Any:
-    if _is_tracked(tensor):
+    if is_followed(tensor):
         raise ValueError("autograd tracks it, and would not see this call: detach it, or call the op with no out=")
     if tensor.layout != torch.strided or not (tensor.is_cpu or tensor.is_cuda):
         raise TypeError(f"only dense CPU and CUDA tensors are supported, not {tensor.layout} on {tensor.device}")
@@ -38,9 +78,10 @@ def _values(tensor: Any) -> Any:
 
 class _Tensors(Space):
     def track(self, op: Any, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
-        if torch.compiler.is_compiling():  # it must not trace code that handles raw addresses
-            return torch.compiler.disable(op.__call__)(*operands, **attrs)
-        return _Tracked.apply(op, attrs, *operands) if any(map(_is_tracked, operands)) else None
+        return torch_autograd.call(op, operands, attrs) if any(map(is_followed, operands)) else None
+
+    def random_key(self, seed: Any, from_integer: Callable[[Any], Any]) -> Any:
+        return torch.randint(1 << 32, (2,)).to(torch.uint32).unbind() if seed is None else from_integer(seed)
 
     def overwritten(self, operand: Any) -> None:
         if isinstance(operand, torch.Tensor):
@@ -84,39 +125,3 @@ class _CudaTensors(_Tensors, CudaSpace):
 
     def clear(self, array: Array) -> None:
         array.owner.zero_()
-
-
-class _Tracked(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, op: Any, attrs: dict[str, Any], *operands: Any) -> Any:
-        tensors = [x if isinstance(x, torch.Tensor) else None for x in operands]
-        context.op, context.attrs = op, attrs
-        context.others = [x if tensor is None else None for x, tensor in zip(operands, tensors, strict=True)]
-        context.save_for_backward(*tensors)
-        context.save_for_forward(*tensors)
-        return op(*map(_detached, operands), **attrs)
-
-    @staticmethod
-    def backward(context: Any, *grads: Any) -> Any:
-        op, operands = context.op, _restore(context)
-        wrt = [i for i, needed in enumerate(context.needs_input_grad[2:]) if needed]
-        if not torch.is_grad_enabled():
-            grad = grads if op.interface.returns_tuple else grads[0]
-            return None, None, *op.vjp(grad, *map(_detached, operands), wrt=wrt, **context.attrs)
-        # The gradient will be differentiated in turn, so autograd must see the gradient op and the sums.
-        graded = [grads[k] for k in graded_outputs(op.interface.variants)]
-        terms = dict(zip(op.interface.differentiable, op.gradient(*graded, *operands, **context.attrs), strict=True))
-        sums = (terms[i].sum_to_size(x.shape) if i in wrt and i in terms else None for i, x in enumerate(operands))
-        return None, None, *sums
-
-    @staticmethod
-    def jvp(context: Any, _: Any, __: Any, *tangents: Any) -> Any:
-        return context.op.jvp(list(map(_detached, _restore(context))), tangents, **context.attrs)[1]
-
-
-def _restore(context: Any) -> list[Any]:
-    return [x if saved is None else saved for x, saved in zip(context.others, context.saved_tensors, strict=True)]
-
-
-def _detached(operand: Any) -> Any:
-    return operand.detach() if isinstance(operand, torch.Tensor) else operand

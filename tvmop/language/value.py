@@ -17,9 +17,13 @@ from tvmop.language.graph import Node
 _EVERY_DTYPE = tuple(name for name in dtypes.ALL if dtypes.compute_type(name) == name)
 
 
+def builtins() -> dict[str, Any]:
+    """The built-in definitions. They are looked up late, since the registry is written in this language."""
+    return import_module("tvmop.registry").DEFINITIONS
+
+
 def builtin(name: str) -> Any:
-    """The definition of a built-in op. It is looked up late, since the registry is written in this language."""
-    definition = import_module("tvmop.registry").DEFINITIONS.get(name)
+    definition = builtins().get(name)
     if definition is None:
         raise DefinitionError(f"{name} is not available in a formula; see dir(tvmop.ops) for what is")
     return definition

@@ -1,6 +1,7 @@
 """TIR to machine code, with a plain C ABI and no dependence on TVM's runtime."""
 
 from functools import cache
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 import tvm
@@ -32,3 +33,10 @@ def compile_functions(functions: dict[str, tirx.PrimFunc], llvm_source: str, isa
         exported[symbol] = function.with_body(body).with_attr(attributes)
     lower = tvm.transform.Sequential([tirx.transform.FlattenBuffer(), tirx.transform.LowerIntrin()])
     return codegen_build(lower(tvm.IRModule(exported)), _target(isa))
+
+
+def compile_text(llvm_source: str, isa: str) -> Any:
+    with NamedTemporaryFile("w", suffix=".ll") as file:
+        file.write(f'target triple = "{INSTRUCTION_SETS[isa].machine}-linux-gnu"\n{llvm_source}')
+        file.flush()
+        return tvm.runtime.load_module(file.name)

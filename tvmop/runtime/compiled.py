@@ -28,6 +28,10 @@ def locate(kernel: Kernel, shared: ctypes.CDLL, target: str) -> Compiled:
     return Compiled(*kernel, address_in(shared, kernel.symbol), copies)
 
 
+def cpu_copy(dtype: str) -> Compiled:
+    return Compiled("move", (dtype,), (dtype,), 0, native.address(f"move_{dtypes.itemsize(dtype)}"), 0)
+
+
 class Loaded:
     """The program of an op over tensors, with the shared object that holds its kernels."""
 
@@ -45,6 +49,6 @@ class Loaded:
     def copy_kernel(self, dtype: str) -> Compiled:
         """The elementwise identity, for values of `dtype`."""
         if self.target == "cpu":
-            return Compiled("move", (dtype,), (dtype,), 0, native.address(f"move_{dtypes.itemsize(dtype)}"), 0)
+            return cpu_copy(dtype)
         dtype = dtypes.compute_type(dtype) if dtype in dtypes.FLOATS else "int64"
         return locate(Kernel(copy_symbol(dtype), (dtype,), (dtype,), 0), self.shared, self.target)

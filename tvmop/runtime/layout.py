@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -61,6 +62,13 @@ def merge_axes(shape: Shape, layouts: Sequence[Layout], leaders: Sequence[int]) 
             axis = Axis(merged.pop().extent * axis.extent, axis.strides)
         merged.append(axis)
     return merged
+
+
+def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = None) -> Shape:
+    order = list(range(len(shape)) if order is None else order)
+    return tuple(
+        itemsize * prod(max(1, shape[later]) for later in order[order.index(axis) + 1 :]) for axis in range(len(shape))
+    )
 
 
 def byte_range(address: int, layout: Layout) -> range:

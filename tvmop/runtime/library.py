@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import ctypes
+import json
+import mmap
 import os
+import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
-from importlib import import_module
 from typing import Any, NamedTuple
 
 from tvmop import dtypes, machine, promotion
 from tvmop.errors import LibraryError
-from tvmop.interface import GRADIENT_SUFFIX, Variant
+from tvmop.interface import GRADIENT_SUFFIX, Interface, Variant
 from tvmop.runtime import manifest
 from tvmop.runtime.compiled import Compiled, Loaded, locate
 from tvmop.runtime.cpu import native
 from tvmop.runtime.op import Op
+from tvmop.runtime.sampler import Sampler
 
 BUILTIN = os.path.join(native.BUILT, "ops")
+_ATTEMPTS = 5
 
 
 class Registered(NamedTuple):
@@ -46,10 +51,11 @@ class Library:
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._folder = os.path.abspath(folder)
-        self._manifest = manifest.read(self._folder)
+        self._manifest = manifest.read(self._folder, verify=self._folder != BUILTIN)  # the installer has checked that
         files, records = self._manifest["files"], self._manifest["ops"]
         self._names = {alias: name for name, record in records.items() for alias in (name, *record["aliases"])}
         # Opened now, so that a later build in the same folder cannot take them away.
+        self._contents = {file["name"]: self._mapped(file) for file in files.values()}
         self._shared: dict[str, ctypes.CDLL] = {}
         isas = [target for target in files if target != "cuda"]
         if isas:
@@ -62,26 +68,27 @@ class Library:
             self._shared["cpu"] = self._open(files[best])
         if "cuda" in files:
             self._shared["cuda"] = self._open(files["cuda"])
+        for name, record in records.items():  # plain attributes, which tools and torch.compile can see
+            op: Op = LibraryOp(self, name)
+            op = Sampler(op) if record.get("arrangement") == "sampler" else op
+            vars(self).update(dict.fromkeys((name, *record["aliases"]), op))
+
+    def _mapped(self, file: manifest.Record) -> mmap.mmap:
+        path = os.path.join(self._folder, file["name"])
+        with _loading(path), open(path, "rb") as handle:
+            if os.fstat(handle.fileno()).st_size != file["size"]:  # the dynamic loader would crash on a truncated file
+                raise OSError(f"it should have {file['size']} bytes")
+            return mmap.mmap(handle.fileno(), 0, access=mmap.ACCESS_READ)
 
     def _open(self, file: manifest.Record) -> ctypes.CDLL:
         path = os.path.join(self._folder, file["name"])
-        try:
-            if os.path.getsize(path) != file["size"]:  # the dynamic loader would crash on a truncated file
-                raise OSError(f"it should have {file['size']} bytes")
+        with _loading(path):
+            if self._folder != BUILTIN and file.get("crc32") not in (None, zlib.crc32(self._contents[file["name"]])):
+                raise OSError("its checksum is not the manifest's")
             return ctypes.CDLL(path)
-        except OSError as error:
-            raise LibraryError(f"{path} cannot be loaded ({error}): copy or build the library again") from None
 
     def __getattr__(self, name: str) -> Op:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        if name not in self._names:
-            raise AttributeError(self._no_such_op(name))
-        own = self._names[name]
-        op = LibraryOp(self, own) if own == name else getattr(self, own)
-        if own == name and op.interface.arrangement == "sampler":
-            op = import_module("tvmop.runtime.sampler").Sampler(op)
-        return self.__dict__.setdefault(name, op)
+        raise AttributeError(name if name.startswith("_") else self._no_such_op(name))
 
     def _no_such_op(self, name: str) -> str:
         return f"there is no op {name!r} in {self._folder}; it has {', '.join(self)}"
@@ -94,7 +101,13 @@ class Library:
         return sorted([*self._names, "lookup"])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (_builtin, ()) if self._folder == BUILTIN else (Library, (self._folder,))
+        """A user's library takes its files along, so it unpickles on a machine that has none of them."""
+        if self._folder == BUILTIN:
+            return _builtin, ()
+        return _unpacked, (
+            json.dumps(self._manifest),
+            {name: bytes(content) for name, content in self._contents.items()},
+        )
 
     def __repr__(self) -> str:
         return f"<tvmop library {self._folder}>"
@@ -135,10 +148,29 @@ class Library:
 class LibraryOp(Op):
     def __init__(self, library: Library, name: str) -> None:
         super().__init__()
-        record = library._manifest["ops"][name]
-        self._library, self.targets = library, tuple(record["targets"])
-        self.interface, self.symbols = manifest.decode_op(name, record)
-        self.__name__, self.__doc__ = name, self.interface.doc
+        self._library, self._record = library, library._manifest["ops"][name]
+        self.__name__, self.__doc__, self.targets = name, self._record["doc"], tuple(self._record["targets"])
+
+    @cached_property
+    def _decoded(self) -> tuple[Interface, dict[tuple[Variant, str], Any]]:
+        with manifest.reading(self._library._folder):
+            return manifest.decode_op(self.__name__, self._record)
+
+    @cached_property
+    def interface(self) -> Interface:  # type: ignore[override]
+        return self._decoded[0]
+
+    @property
+    def recipe(self) -> list[Any] | None:
+        return self._record.get("recipe")
+
+    @property
+    def examples(self) -> list[Any]:
+        return self._record.get("examples", [])
+
+    @property
+    def symbols(self) -> dict[tuple[Variant, str], Any]:
+        return self._decoded[1]
 
     @cached_property
     def gradient(self) -> Op:
@@ -160,9 +192,10 @@ class LibraryOp(Op):
         if (variant, role) not in self.symbols:
             raise self._not_built()
         found, shared = self.symbols[variant, role], self._library._shared[target]
-        if isinstance(found, str):
-            return Loaded(manifest.decode_program(found, target), lambda: shared, target)
-        return locate(found, shared, target)
+        with manifest.reading(self._library._folder):
+            if isinstance(found, str):
+                return Loaded(manifest.decode_program(found, target), lambda: shared, target)
+            return locate(found, shared, target)
 
     def _compose(self, symbol: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if self._library._folder != BUILTIN:
@@ -175,6 +208,31 @@ class LibraryOp(Op):
         return getattr, (self._library, self.__name__)
 
 
+@contextmanager
+def _loading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise LibraryError(f"{path} cannot be loaded ({error}): copy or build the library again") from None
+
+
+_received: dict[str, Library] = {}  # by manifest, which names each file by its content
+
+
+def _unpacked(description: str, contents: dict[str, bytes]) -> Library:
+    if description not in _received:
+        from pathlib import Path
+        from tempfile import TemporaryDirectory
+
+        from tvmop import store
+
+        with TemporaryDirectory(dir=store.folder("portable")) as folder:  # /tmp may not allow code to run
+            for name, content in (contents | {manifest.FILE_NAME: description.encode()}).items():
+                Path(folder, Path(name).name).write_bytes(content)
+            _received[description] = Library(folder)
+    return _received[description]
+
+
 def _builtin() -> Library:
     from tvmop import ops
 
@@ -183,4 +241,11 @@ def _builtin() -> Library:
 
 def load(folder: str | os.PathLike[str]) -> Library:
     """Open a built library. This never imports tvm, and never compiles."""
+    for _ in range(_ATTEMPTS):
+        before = manifest.version_of(folder)
+        try:
+            return Library(folder)
+        except LibraryError:
+            if manifest.version_of(folder) == before:  # otherwise a build has replaced it meanwhile
+                raise
     return Library(folder)

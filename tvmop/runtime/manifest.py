@@ -2,6 +2,10 @@
 
 import json
 import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from operator import itemgetter
 from typing import Any
 
 from tvmop.errors import LibraryError
@@ -67,18 +71,42 @@ def _program(record: tuple[Any, ...]) -> Program:
     )
 
 
-def read(folder: str) -> Record:
+@contextmanager
+def reading(folder: str) -> Iterator[None]:
+    """What goes wrong inside is put down to the manifest."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        path = os.path.join(folder, FILE_NAME)
+        raise LibraryError(f"{path} is damaged, or not this library's ({error!r}): build the library again") from None
+
+
+def checksum(manifest: Record) -> int:
+    return zlib.crc32(json.dumps(manifest | {"crc32": 0}, sort_keys=True).encode())
+
+
+def read(folder: str, *, verify: bool = True) -> Record:
+    """A wrong dtype or size would make a kernel read out of bounds, hence the checksum."""
     path = os.path.join(folder, FILE_NAME)
     try:
-        with open(path, encoding="utf-8") as file:
+        with reading(folder), open(path, encoding="utf-8") as file:
             manifest = json.load(file)
-        version = manifest["format"]
-        if version > FORMAT:
-            raise LibraryError(f"{path} has format {version}, and this tvmop reads up to {FORMAT}: upgrade tvmop")
-        if not all(isinstance(manifest[section], dict) for section in ("files", "ops")):
-            raise TypeError("files and ops must be objects")
+            version = manifest["format"]
+            if version > FORMAT:
+                raise LibraryError(f"{path} has format {version}, and this tvmop reads up to {FORMAT}: upgrade tvmop")
+            if verify and version > 1 and manifest["crc32"] != checksum(manifest):
+                raise ValueError("its checksum is wrong")
+            for section, fields in ("files", ("name", "size")), ("ops", ("aliases", "doc", "targets")):
+                for record in manifest[section].values():
+                    itemgetter(*fields)(record)
     except (FileNotFoundError, NotADirectoryError):
         raise FileNotFoundError(f"{folder} is not a built library (it has no {FILE_NAME}): see `tvmop build`") from None
-    except (ValueError, KeyError, TypeError) as error:
-        raise LibraryError(f"{path} is damaged, or not tvmop's ({error!r}): build the library again") from None
     return manifest
+
+
+def version_of(folder: str | os.PathLike[str]) -> tuple[int, int] | None:
+    """Changes whenever a build replaces the manifest."""
+    with suppress(OSError):
+        status = os.stat(os.path.join(folder, FILE_NAME))
+        return status.st_ino, status.st_mtime_ns
+    return None

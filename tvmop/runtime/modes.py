@@ -13,6 +13,7 @@ from tvmop.interface import Interface, graded_outputs
 from tvmop.promotion import Given
 from tvmop.runtime import replay, spaces
 from tvmop.runtime.call import Arguments, Call, broadcast_shape, require_natural
+from tvmop.runtime.positions import Positions
 from tvmop.runtime.spaces import Array, Space
 from tvmop.runtime.spec import Spec
 
@@ -28,10 +29,10 @@ def forward(op: Op, key: Any, args: Sequence[Any], /, *, out: Any = None, **kwar
     overloads, count = op.overloads(attrs), len(interface.variants[0].outputs)
     outs = one_each(interface, out, count, "out", "result")
     space = spaces.space_of((*operands, *outs))
-    if space is spaces.NUMPY and any(map(spaces.is_labelled, (*operands, *outs))):
-        return _through_ufunc(op, attrs, operands, None if out is None else tuple(outs))
-    if out is None and (result := tracked(op, space, operands, attrs)) is not None:
+    if out is None and (result := space.track(op, operands, named(interface, attrs))) is not None:
         return result
+    if space.target == "cpu" and any(map(spaces.is_labelled, (*operands, *outs))):
+        return _through_ufunc(op, attrs, operands, None if out is None else tuple(outs))
     call = Call(overloads, space, operands)
     theirs = {k: call.output(outs[k], "out", call.variant.outputs[k]) for k in range(count) if outs[k] is not None}
     call.broadcast_to([array.shape for array in theirs.values()])
@@ -40,14 +41,35 @@ def forward(op: Op, key: Any, args: Sequence[Any], /, *, out: Any = None, **kwar
     return _conclude(op, key, call, args, pack(interface, outputs))
 
 
-def tracked(op: Op, space: Space, operands: Sequence[Any], attrs: tuple[Any, ...]) -> Any:
-    return space.track(op, operands, dict(zip(op.interface.parameters.attrs, attrs, strict=True)))
+def named(interface: Interface, attrs: tuple[Any, ...]) -> dict[str, Any]:
+    return dict(zip(interface.parameters.attrs, attrs, strict=True))
+
+
+def tracked_backward(
+    op: Op,
+    space: Space,
+    with_value: bool,
+    grads: Sequence[Any],
+    operands: Sequence[Any],
+    attrs: tuple[Any, ...],
+    wrt: Any,
+) -> Any:
+    keywords = named(op.interface, attrs)
+    gradients = space.track_backward(op, grads, operands, keywords, wrt)
+    if gradients is None:
+        return None
+    result = per_argument(op.interface, gradients)
+    return (space.track(op, operands, keywords), result) if with_value else result
 
 
 def _through_ufunc(op: Op, attrs: tuple[Any, ...], operands: Sequence[Any], outs: tuple[Any, ...] | None) -> Any:
     """Masked arrays, pandas and the like know how to keep their labels across a ufunc."""
     if any(type(out) is np.ndarray for out in outs or ()) and any(map(np.ma.isMaskedArray, operands)):
         raise TypeError(f"{op.interface.name}: out must be a masked array too, or the mask would be lost")
+    if any(type(x) is Positions for x in operands):
+        raise TypeError(
+            f"{op.interface.name}: the parameters would lose their masks or labels; pass their plain values"
+        )
     plain = [x if spaces.is_labelled(x) or type(x) in (int, float) else np.asarray(x) for x in operands]
     overloads = op.overloads(attrs)
     if op.interface.natural:
@@ -73,6 +95,8 @@ def backward(
     interface = op.interface
     operands, attrs, grads, outs = backward_arguments(interface, grad_and_args, out, accumulate, kwargs)
     space = spaces.space_of((*operands, *grads, *outs))
+    if out is None and (tracked := tracked_backward(op, space, with_value, grads, operands, attrs, wrt)) is not None:
+        return tracked
     call = Call(op.overloads(attrs), space, operands)
     upstream = [
         _ZERO
@@ -122,15 +146,15 @@ def per_argument(interface: Interface, gradients: dict[int, Any]) -> tuple[Any, 
 def movable(call: Arguments, wrt: Any, outs: Sequence[Any]) -> list[int]:
     """The arguments whose gradients are to be computed."""
     interface, names = call.interface, call.interface.parameters.arguments
-    positions = interface.differentiable if interface.gradient_variant(call.variant) else ()
-    floats = [i for i in positions if call.given[i] is float or call.given[i] in dtypes.FLOATS]
+    moving = interface.differentiable if interface.gradient_variant(call.variant) else ()
+    floats = [i for i in moving if call.given[i] is float or call.given[i] in dtypes.FLOATS]
     for i, given in enumerate(outs):
         if given is not None and i not in floats:
             raise ValueError(f"{interface.name}: {names[i]} has no gradient, so out[{i}] must be None")
-    return [i for i in _positions(interface, wrt) if i in floats]
+    return [i for i in positions(interface, wrt) if i in floats]
 
 
-def _positions(interface: Interface, wrt: Any) -> list[int]:
+def positions(interface: Interface, wrt: Any) -> list[int]:
     names = interface.parameters.arguments
     if wrt is None:
         return list(range(len(names)))
@@ -160,6 +184,8 @@ def tangent(op: Op, primals: Sequence[Any], tangents: Sequence[Any], kwargs: dic
     interface, names = op.interface, op.interface.parameters.arguments
     operands, attrs = tangent_arguments(interface, primals, tangents, kwargs)
     space = spaces.space_of((*operands, *tangents))
+    if (tracked := space.track_tangent(op, operands, tangents, named(interface, attrs))) is not None:
+        return tracked
     call = Call(op.overloads(attrs), space, operands)
     variant, graded = call.variant, graded_outputs(interface.variants)
     values, slopes = [call.allocate(dtype) for dtype in variant.outputs], {}

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from importlib import import_module
-from typing import Any
+from itertools import count
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy import ndarray
@@ -20,6 +22,8 @@ from tvmop.runtime.overloads import Overloads
 # While the product of the operands' sizes is below this, NumPy's dispatch is quicker than a plan of our own.
 _SMALL = 1 << 18
 _PLAIN_WRT = (type(None), list, tuple, int, str)
+torch_calls: dict[type, Callable[..., Any]] = {}  # filled by the bridge, since an import takes as long as a small call
+_tokens = count()
 
 
 class Op:
@@ -28,7 +32,12 @@ class Op:
     interface: Interface
     targets: tuple[str, ...] = ("cpu", "cuda")
 
+    leading = 0  # axes before its own, which every array of a call has
+    by_token: ClassVar[WeakValueDictionary[int, Op]] = WeakValueDictionary()
+
     def __init__(self) -> None:
+        self.token = next(_tokens)  # names it where only numbers can go
+        self.by_token[self.token] = self
         self._overloads: dict[tuple[Any, ...], Overloads] = {}
         self._kernels: dict[tuple[Variant, str, str], Compiled | Loaded] = {}
         self.replays: dict[Any, replay.Replay] = {}
@@ -42,6 +51,16 @@ class Op:
     def gradient(self) -> Op:
         """The op (grads..., args...) -> each element's gradients. Its own `vjp` gives second derivatives."""
         raise NotImplementedError
+
+    @property
+    def portable(self) -> Op:
+        """The same op, in a form that unpickles on another machine without compiling."""
+        return self
+
+    @cached_property
+    def mapped(self) -> Op:
+        """An op over tensors, for arrays with one more leading axis, which its keywords do not count."""
+        return _Mapped(self)
 
     def _find_kernel(self, variant: Variant, role: str, target: str) -> Compiled | Loaded:
         raise NotImplementedError
@@ -95,9 +114,20 @@ class Op:
                             return result
                     except (TypeError, ValueError, OverflowError):
                         pass  # the general path knows more cases, and words its errors better
+        if args and type(args[0]) in torch_calls:
+            return torch_calls[type(args[0])](self, args, kwargs)
         key = replay.key_of("call", args, kwargs)
-        if (known := self.replays.get(key)) and (result := known(args)) is not replay.FAILED:
+        if key is None:
+            if any(hasattr(type(x), "__torch_function__") for x in (*args, *kwargs.values())):
+                from tvmop.frameworks.torch import call  # a statement, which torch.compile can follow
+
+                return call(self, args, kwargs)
+        elif (known := self.replays.get(key)) and (result := known(args)) is not replay.FAILED:
             return result
+        return self.call_in_full(key, args, kwargs)
+
+    def call_in_full(self, key: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """With every check, and no shortcut."""
         for operand in (*args, *kwargs.values()):
             if hasattr(type(operand), "__tvmop_apply__"):
                 return self._compose(operand, args, kwargs)
@@ -143,6 +173,24 @@ class Op:
     def infer(self, *args: Any, **kwargs: Any) -> Any:
         """The `Spec` of the result, for arguments that are specs, arrays or scalars. Nothing is computed."""
         return self._modes.infer(self, args, kwargs)
+
+
+class _Mapped(Op):
+    def __init__(self, inner: Op) -> None:
+        super().__init__()
+        self._inner, self.interface, self.targets, self.leading = (
+            inner,
+            inner.interface,
+            inner.targets,
+            inner.leading + 1,
+        )
+
+    @property
+    def gradient(self) -> Op:
+        return self._inner.gradient.mapped
+
+    def _find_kernel(self, variant: Variant, role: str, target: str) -> Compiled | Loaded:
+        return self._inner.kernel(variant, role, target)
 
 
 def _are_alike(args: Sequence[Any]) -> bool:

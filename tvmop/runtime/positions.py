@@ -31,6 +31,9 @@ class Positions:
         )
         self.address = start
 
+    def __repr__(self) -> str:
+        return f"Positions({self.shape}, {self.strides}, {self.address})"
+
     def __getitem__(self, key: tuple[Any, ...]) -> Positions:
         """New leading axes, or slices with no step."""
         added = key.count(None)

@@ -1,36 +1,37 @@
-"""What callers see of a sampler: `size`, `seed` and `offset`, in place of its formula's last four arguments."""
+"""What callers see of a sampler: `size`, `seed` and `offset`, in place of its formula's last five arguments."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from tvmop.interface import Parameters, Variant
+from tvmop.interface import Interface, Parameters, Variant
 from tvmop.runtime import layout, modes, spaces
 from tvmop.runtime.op import Op
 from tvmop.runtime.positions import Positions
 
 _OPTIONS = {"size": None, "seed": None, "offset": 0}
-_SOURCE = 4  # key, offset, position and known
+_SOURCE = 5  # the two words of the key, offset, position and known
 
 
 class Sampler(Op):
     def __init__(self, core: Op) -> None:
         super().__init__()
-        self.core, self.targets, own = core, core.targets, core.interface
-        self.__name__, self.__doc__ = own.name, own.doc
+        self.core, self.targets = core, core.targets
+        self.__name__, self.__doc__ = core.__name__, core.__doc__  # type: ignore[attr-defined]
+
+    @cached_property
+    def interface(self) -> Interface:  # type: ignore[override]
+        own, options = self.core.interface, dict.fromkeys(_OPTIONS, ())
         parameters = Parameters(
-            own.name,
-            own.parameters.arguments[:-_SOURCE],
-            {"scale": 1.0} | _OPTIONS,
-            dict.fromkeys(_OPTIONS, ()),
-            _OPTIONS,  # type: ignore[arg-type]
-        )
+            own.name, own.parameters.arguments[:-_SOURCE], {"scale": 1.0, **_OPTIONS}, options, list(options)
+        )  # type: ignore[arg-type]
         variants = tuple(Variant((), variant.inputs[:-_SOURCE], variant.outputs) for variant in own.variants)
-        self.interface = own._replace(parameters=parameters, variants=variants)
+        return own._replace(parameters=parameters, variants=variants)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return getattr, (self.core._library, self.__name__)  # type: ignore[attr-defined]
@@ -59,6 +60,9 @@ class Sampler(Op):
             raise ValueError(f"{self.__name__}: {name} must be from 0 to 2**64 - 1, not {value}")
         return operator.index(value)
 
+    def _words(self, seed: Any) -> Any:
+        return tuple(map(np.uint32, divmod(self._natural("seed", seed), 1 << 32)[::-1]))
+
     def _operands(
         self, args: Sequence[Any], kwargs: dict[str, Any], output: Any = None, *, again: bool = False
     ) -> list[Any]:
@@ -72,15 +76,24 @@ class Sampler(Op):
             raise ValueError(
                 f"{self.__name__}: without an integer seed the draws cannot be made again; pass them as output="
             )
-        if again and not hasattr(seed, "__index__"):
+        if again and (seed is None or isinstance(seed, np.random.Generator)):
             seed = 0
         elif isinstance(seed, np.random.Generator):
-            self.core.infer(*operands, 0, 0, np.uint64(0), np.nan)  # a bad call leaves the generator as it was
+            self.core.infer(*operands, 0, 0, 0, np.uint64(0), np.nan)  # a bad call leaves the generator as it was
             seed = seed.integers(1 << 64, dtype="uint64")
-        key = spaces.space_of([*operands, seed]).random_key(seed, lambda given: np.uint64(self._natural("seed", given)))
-        return [*operands, key, np.uint64(offset), Positions(shape), np.nan if output is None else output]
+        key = spaces.space_of([*operands, seed]).random_key(seed, self._words)
+        return [*operands, *key, np.uint64(offset), Positions(shape), np.nan if output is None else output]
 
-    def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if any(hasattr(type(x), "__torch_function__") for x in (*args, *kwargs.values())):
+            from tvmop.frameworks.torch import call_in_full
+
+            return call_in_full(self, args, kwargs)
+        return self.call_in_full(None, args, kwargs)
+
+    def call_in_full(self, key: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        kwargs = dict(kwargs)
+        out = kwargs.pop("out", None)
         if any(hasattr(type(x), "__tvmop_apply__") for x in args):
             raise TypeError(f"{self.__name__}: a formula does not know its element's position; use tvmop.philox there")
         if out is not None and kwargs.get("size") is None:
@@ -107,4 +120,4 @@ class Sampler(Op):
 
     def infer(self, *args: Any, **kwargs: Any) -> Any:
         operands, shape, *_ = self._bind(args, kwargs)
-        return self.core.infer(*operands, 0, 0, Positions(shape), np.nan)
+        return self.core.infer(*operands, 0, 0, 0, Positions(shape), np.nan)

@@ -23,8 +23,18 @@ class Space:
         """The call's result, if the framework's autodiff or compiler is following it, or else None."""
         return None
 
+    def track_backward(
+        self, op: Any, grads: Sequence[Any], operands: Sequence[Any], attrs: dict[str, Any], wrt: Any
+    ) -> Any:
+        """The gradients by position, if the framework must make them itself, or else None."""
+        return None
+
+    def track_tangent(self, op: Any, operands: Sequence[Any], tangents: Sequence[Any], attrs: dict[str, Any]) -> Any:
+        """Likewise for `jvp`."""
+        return None
+
     def random_key(self, seed: Any, from_integer: Callable[[Any], Any]) -> Any:
-        """A sampler's key. A framework may take it from its own generator."""
+        """A sampler's key, as two 32-bit words. A framework may take it from its own generator."""
         return from_integer(seed)
 
     def overwritten(self, operand: Any) -> None:
@@ -63,6 +73,16 @@ class Space:
         """The values of an array that this space allocated. On a device, this waits for them."""
         return array
 
+    def is_zero(self, count: Array, message: str) -> bool:
+        """A space that cannot know yet says yes, and fails with the message later."""
+        return not self.to_host(count).any()
+
+    def drive(self, words: bytes, arrays: Sequence[Array]) -> None:
+        launch.driving(words)(tuple(arrays))
+
+    def in_python(self, function: Callable[[Sequence[np.ndarray]], None], arrays: Sequence[Array]) -> None:
+        function(arrays)
+
     def copy(self, array: Array) -> Array:
         return array.copy("K")
 
@@ -79,7 +99,7 @@ class Space:
 
 
 NUMPY = Space()
-_FRAMEWORKS = ("torch", "cupy")
+_FRAMEWORKS = {"torch": "torch", "cupy": "cupy", "jax": "jax", "jaxlib": "jax", "dask": "dask", "xarray": "xarray"}
 _DLPACK_CPU = 1
 _PLAIN = (np.ndarray, np.memmap, int, float, bool, list, tuple, type(None))
 
@@ -102,15 +122,17 @@ def is_labelled(operand: Any) -> bool:
 
 
 def space_of(operands: Sequence[Any]) -> Space:
-    """The space of the first framework that an operand comes from."""
+    """The space of the first framework that an operand comes from. xarray goes first, as it wraps others."""
     for operand in operands:
-        framework = _framework_of(type(operand))  # type: ignore[arg-type]
-        if framework is not None:
-            return framework.space_of(operands)
-    return NUMPY
+        if hasattr(type(operand), "__tvmop_space__"):
+            return operand.__tvmop_space__()
+    frameworks = [own for x in operands if (own := _framework_of(type(x)))]  # type: ignore[arg-type]
+    return max(frameworks, key=lambda own: own.__name__.endswith("xarray")).space_of(operands) if frameworks else NUMPY
 
 
 @lru_cache(maxsize=256)
 def _framework_of(kind: type) -> Any:
     packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
-    return next((import_module(f"tvmop.frameworks.{name}") for name in _FRAMEWORKS if name in packages), None)
+    return next(
+        (import_module(f"tvmop.frameworks.{own}") for name, own in _FRAMEWORKS.items() if name in packages), None
+    )

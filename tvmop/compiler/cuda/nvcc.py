@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
-from tvmop.compiler import store, toolchain
+from tvmop import store
+from tvmop.compiler import toolchain
 from tvmop.compiler.units import NestUnit, Unit, compiler_digest
 from tvmop.cuda_abi import COPIED_AS, copy_symbol
 from tvmop.errors import BuildError
@@ -51,7 +52,7 @@ def objects(modules: Iterable[Sequence[Unit | NestUnit]], archs: Sequence[str], 
     for units in (_COPIES, *filter(None, modules)):
         key = repr((compiler_digest(), archs, [unit.symbol for unit in units]))
         paths[folder / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.o"] = units
-    missing = [path for path in paths if not path.exists()]
+    missing = [path for path in paths if not store.holds(path)]
     if missing:
         find()
         from tvmop.compiler.cuda import kernel
@@ -63,7 +64,7 @@ def objects(modules: Iterable[Sequence[Unit | NestUnit]], archs: Sequence[str], 
 
 def _compile(source: str, units: Sequence[Unit | NestUnit], archs: Sequence[str], path: Path) -> None:
     """Each kernel's symbol labels the image that holds it, in the section where CUDA's tools look."""
-    with store.writing(path) as draft:
+    with store.caching(path) as draft:
         draft.with_name("kernels.cu").write_text(source)
         compile_image(draft.with_name("kernels.cu"), draft.with_name("image"), archs)
         labels = "".join(f".globl {unit.symbol}\n{unit.symbol}:\n" for unit in units)

@@ -2,13 +2,16 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 
-from tvmop.runtime.compiled import Compiled
+from tvmop import abi
+from tvmop.runtime.compiled import Compiled, cpu_copy
 from tvmop.runtime.cpu import native, planner
-from tvmop.runtime.layout import Shape
+from tvmop.runtime.cpu.program import encode
+from tvmop.runtime.layout import Layout, Shape
 
 _MAX_ACCUMULATOR_BYTES = 1 << 22
 # Where NumPy's ABI puts an array's data pointer, and where a tuple's items start.
@@ -44,7 +47,8 @@ def prepare(
         sums = [np.zeros((a.planes, a.size)) for a in accumulators]
         execute((*arrays, *sums))
         for a, planes in zip(accumulators, sums, strict=True):
-            _finish(planes, a.strides, targets[a.output], bool(accumulate >> a.output & 1))
+            for plan in finishing(a, layouts[count + a.output], bool(accumulate >> a.output & 1)):
+                driving(plan)((planes, targets[a.output]))
 
     return execute_and_sum if accumulators else execute
 
@@ -59,15 +63,15 @@ def _driver() -> Callable[..., None]:
     return ctypes.CFUNCTYPE(None, ctypes.c_char_p, *[ctypes.c_size_t] * 3)(native.address("run_arrays"))
 
 
-@np.errstate(all="ignore")
-def _finish(planes: np.ndarray, strides: Shape, target: np.ndarray, accumulate: bool) -> None:
-    left = len(planes)
-    while left > 1:
-        half = left // 2
-        left -= half
-        planes[:half] += planes[left : left + half]
-    total = np.ndarray(target.shape, planes.dtype, planes, strides=strides)
-    target[...] = total + target if accumulate else total
+@lru_cache(maxsize=1024)
+def finishing(accumulator: planner.Accumulator, target: Any, accumulate: bool) -> tuple[bytes, bytes]:
+    """Two plans on (planes, target): one adds the planes up in the first, and the other delivers that."""
+    size = accumulator.size
+    slots = [(abi.FROM_ZERO, accumulator.planes, 0, 0, 0), (abi.FROM_ZERO, size, 0, 0, 0), (0, 0, 8 * size, 8, 0)]
+    step = [native.address("sum_rows"), native.address("add_float64"), -1, 1, 1, 0, 0, 3, 1, abi.FIRST_OPERAND]
+    total = Layout(target[0], accumulator.strides, np.dtype("float64"))
+    delivery = planner.plan(cpu_copy("float64"), target[0], (total,), (target,), accumulate)
+    return encode((), (), 1, 1, slots, [step], (accumulator.planes, size)).tobytes(), delivery.words
 
 
 def _run_in_parts(

@@ -1,8 +1,7 @@
 """Steps that BLAS or LAPACK, as NumPy ships them, does better once they are large."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import prod
-from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -33,11 +32,13 @@ def action(step: Step, views: Mapping[int, View], rank: int) -> Action:
     assert step.library is not None
     name, reads, *letters = step.library
     operands = [views[tensor] for tensor in (*reads, *step.writes)]
-    return _product(operands, letters, rank) if name == "matmul" else _decomposition(operands)
+    own = [view._replace(array=position) for position, view in enumerate(operands)]
+    function = _product(own, letters, rank) if name == "matmul" else _decomposition(own)
+    return lambda space, arrays: space.in_python(function, [arrays[view.array] for view in operands])
 
 
-def _decomposition(operands: Sequence[View]) -> Action:
-    def decompose(_: Any, arrays: Sequence[np.ndarray]) -> None:
+def _decomposition(operands: Sequence[View]) -> Callable[..., None]:
+    def decompose(arrays: Sequence[np.ndarray]) -> None:
         x, *results = (_opened(view, arrays) for view in operands)
         x = x.astype(results[0].dtype, copy=False)
         spoiled = ~np.isfinite(x).all((-2, -1))  # LAPACK may never return from these
@@ -50,7 +51,7 @@ def _decomposition(operands: Sequence[View]) -> Action:
     return decompose
 
 
-def _product(operands: Sequence[View], letters: Sequence[str], rank: int) -> Action:
+def _product(operands: Sequence[View], letters: Sequence[str], rank: int) -> Callable[..., None]:
     def as_matrix(view: View, own: str, order: str) -> View:
         axes = [rank + own.index(letter) if letter in own else None for letter in order]
         shape, strides = ((*part[:rank], *(1 if a is None else part[a] for a in axes)) for part in view[1:3])
@@ -61,7 +62,7 @@ def _product(operands: Sequence[View], letters: Sequence[str], rank: int) -> Act
     a, b, out = map(as_matrix, operands, letters, ("mk", "kn", "mn"))
 
     @np.errstate(all="ignore")
-    def multiply(_: Any, arrays: Sequence[np.ndarray]) -> None:
+    def multiply(arrays: Sequence[np.ndarray]) -> None:
         np.matmul(_opened(a, arrays), _opened(b, arrays), out=_opened(out, arrays))
 
     return multiply

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from contextlib import suppress
 from functools import cache
 
 from tvmop import abi, machine
@@ -75,4 +76,23 @@ def _default_threads() -> int:
         raise ValueError(f"TVMOP_NUM_THREADS must be a positive integer, not {ours!r}")
     setting = ours or openmp.split(",")[0].strip()  # OpenMP's is a list, outermost level first
     count = int(setting) if setting.isdecimal() else 0
-    return min(count or len(os.sched_getaffinity(0)), abi.MAX_THREADS)
+    return min(count or usable_cores(), abi.MAX_THREADS)
+
+
+def usable_cores(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> int:
+    """Those of the affinity mask, but no more than the CPU quota of this process's cgroup, or of one above it."""
+    limits = [len(os.sched_getaffinity(0))]
+    for line in _text(membership).splitlines():
+        _, controllers, group = line.split(":", 2)
+        for depth in range(group.count("/") + 1) if not controllers or "cpu" in controllers.split(",") else ():
+            folder = os.path.join(root, controllers, *group.split("/")[1 : depth + 1])
+            names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            quota = " ".join(_text(os.path.join(folder, name)) for name in names).split()
+            limits += [-(-int(quota[0]) // int(quota[1]))] if quota and quota[0].isdecimal() else []
+    return min(limits)
+
+
+def _text(path: str) -> str:
+    with suppress(OSError), open(path) as file:
+        return file.read()
+    return ""

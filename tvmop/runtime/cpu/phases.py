@@ -17,13 +17,15 @@ from tvmop import abi, dtypes
 from tvmop.runtime.cpu import launch, libraries, native, planner
 from tvmop.runtime.cpu.program import encode
 from tvmop.runtime.cpu.tiling import TASK_WORK, Level
-from tvmop.runtime.layout import Shape, ceil_div
-from tvmop.runtime.tensor.planner import Action, Planner, View, dense_strides
-from tvmop.tensor_abi import ACROSS, ALONG, KEPT, MAX_LANES, Schedule, Step, combiner_key
+from tvmop.runtime.layout import Shape, ceil_div, dense_strides
+from tvmop.runtime.spaces import NUMPY, Space
+from tvmop.runtime.tensor.planner import Action, Planner, View
+from tvmop.tensor_abi import ACROSS, ALONG, KEPT, MAX_LANES, STRIDED, Schedule, Step, combiner_key
 
 _DOUBLE, _BYTE = np.dtype("float64"), np.dtype("uint8")
 _MAX_TASKS, _ENOUGH_TASKS = 256, 32
 _BLOCK_BYTES, _MAX_SCRATCH = 96 << 10, 4 << 20
+_MAX_COPY = 4 << 20
 _ACROSS_BLOCK = 256  # items, so that each row of a block is a few cache lines
 _FREE_PARTIALS, _MAX_PARTIALS = 1 << 16, 1 << 23  # bytes
 
@@ -35,8 +37,11 @@ class Run:
         self.words, self.arrays = words, arrays
         self._drive, self._pick = launch.driving(words), itemgetter(*arrays, 0)  # one more, so that it is a tuple
 
-    def __call__(self, _: Any, arrays: Sequence[Any]) -> None:
-        self._drive(self._pick(arrays))
+    def __call__(self, space: Space, arrays: Sequence[Any]) -> None:
+        if space is NUMPY:
+            self._drive(self._pick(arrays))
+        else:
+            space.drive(self.words, self._pick(arrays)[:-1])
 
 
 class _Use(NamedTuple):
@@ -67,7 +72,7 @@ class CpuPlanner(Planner):
         self._choose_lanes()
         phases = self._phases()
         results = set(self.views) | {tensor for tensor, _ in self.deliveries}
-        for phase in phases:
+        for phase in reversed(phases):
             elsewhere = {
                 t for other in phases if other is not phase for s in other for t in (*s.writes, *self.reads(s))
             }
@@ -75,11 +80,29 @@ class CpuPlanner(Planner):
                 is_stored = step.scatters or self._sums_batch(step) or len(phase) == 1
                 for tensor in step.writes:
                     if tensor not in self.views and (is_stored or tensor in results | elsewhere):
-                        self.views[tensor] = self._temporary(tensor)
+                        self.views[tensor] = self._shared_home(step, tensor, phases) or self._temporary(tensor)
+        for phase in phases:
             if phase[0].library and self._in_library(phase[0]):
                 self.plan.actions.append(libraries.action(phase[0], self.views, len(self.batch)))
             else:
                 self._add_phase(phase)
+
+    def _shared_home(self, writer: Step, tensor: int, phases: list[list[Step]]) -> View | None:
+        """The memory of a tensor that replaces this one, element by element, in the last step that reads it."""
+        last = next((step for phase in phases[::-1] for step in phase[::-1] if tensor in self.reads(step)), None)
+        if last is None or writer.scatters or tensor not in last.overwrites or self._sums_batch(last):
+            return None
+        home = self.views.get(last.writes[0])
+        is_free = home and not any(self.views.get(other) == home for other in last.reads)
+        is_wanted = any(tensor == other for other, _ in self.deliveries)
+        return (
+            home
+            if is_free
+            and not is_wanted
+            and home
+            and (home.shape, home.dtype) == (self.shape(tensor), self.dtype(tensor))
+            else None
+        )
 
     def _choose_lanes(self) -> None:
         """The batch axis that kernels loop over, and whether their vectors lie across it."""
@@ -91,7 +114,11 @@ class CpuPlanner(Planner):
         self.lanes = packed[0] if self.across else max(range(rank), key=lambda axis: (min(self.batch[axis], 16), axis))
 
     def _schedule(self, step: Step) -> Schedule:
-        return step.schedules[ACROSS if self.across and step.extents else ALONG]
+        """A small operand with other strides is copied. A large one is read as it is, if the step can."""
+        usual, tensors = step.schedules[ACROSS if self.across and step.extents else ALONG], (*step.writes, *step.reads)
+        views = [self.views[tensors[position]] for position in usual.packed if tensors[position] in self.views]
+        is_large = any(not self._is_packed(v) and prod(v.shape) * v.dtype.itemsize > _MAX_COPY for v in views)
+        return step.schedules.get(STRIDED, usual) if is_large and not self.across else usual
 
     def _temporary(self, tensor: int) -> View:
         shape = self.shape(tensor)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from numpy.lib.array_utils import normalize_axis_index
 
 from tvmop.runtime.layout import Layout, Shape, broadcast
-from tvmop.shapes import chosen_axes
+from tvmop.shapes import chosen_axes, parse
 
 Groups = tuple[tuple[int, ...], ...]
 
@@ -115,3 +115,26 @@ def hsigmoid(
 ARRANGEMENTS: dict[str, Callable[..., Arranged]] = {
     function.__name__: function for function in (core, reduction, extreme, softmax, take, matmul, diag, hsigmoid)
 }
+
+
+def arrange(
+    name: str, forms: dict[str, str], layouts: Sequence[Layout | None], options: dict[str, Any], leading: int
+) -> Arranged:
+    """The first `leading` axes of every array are a batch that the arrangement does not see. Scalars have none."""
+    outer = next((x.shape[:leading] for x in layouts if x and x.shape), ())
+    own = [x and Layout(x.shape[leading:], x.strides[leading:], x.dtype) for x in layouts]
+    form, groups, results = ARRANGEMENTS[name](*own, **options)
+    if not leading:
+        return Arranged(form, groups, results)
+    extra = [
+        len(g) - len(core) if x and g is not None and core is not None else 0
+        for x, g, core in zip(own, groups, parse(forms[form])[0], strict=True)
+    ]
+
+    def shifted(inner: Groups, missing: int = 0) -> Groups:
+        return (*singly(leading), *[()] * missing, *(tuple(axis + leading for axis in group) for group in inner))
+
+    groups = [
+        shifted(g or (), max(extra) - n) if x and x.shape else g for x, g, n in zip(layouts, groups, extra, strict=True)
+    ]
+    return Arranged(form, groups, [((*outer, *shape), shifted(g)) for shape, g in results])

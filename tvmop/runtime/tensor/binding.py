@@ -10,7 +10,7 @@ import numpy as np
 from tvmop import shapes
 from tvmop.interface import Interface
 from tvmop.runtime.layout import Layout, Shape, broadcast
-from tvmop.runtime.tensor.arrangements import ARRANGEMENTS, Groups, singly
+from tvmop.runtime.tensor.arrangements import Groups, arrange, singly
 from tvmop.tensor_abi import Program, Tensor
 
 
@@ -30,12 +30,13 @@ class Binding:
 
     compacted: tuple[str | None, int] = (None, 0)  # a dimension that a sparse gradient stores only this much of
 
-    def __init__(self, interface: Interface, attrs: tuple[Any, ...], layouts: Sequence[Layout | None]) -> None:
+    def __init__(
+        self, interface: Interface, attrs: tuple[Any, ...], layouts: Sequence[Layout | None], leading: int
+    ) -> None:
         self.name, self.options = interface.name, dict(zip(interface.parameters.attrs, attrs, strict=True))
         try:
-            arranged = ARRANGEMENTS[interface.arrangement or "core"](
-                *layouts, **(self.options if interface.arrangement else {})
-            )
+            options = self.options if interface.arrangement else {}
+            arranged = arrange(interface.arrangement or "core", dict(interface.forms), layouts, options, leading)
         except (TypeError, ValueError) as error:
             raise type(error)(f"{self.name}: {error}") from None
         self.static = (arranged.form,) if interface.arrangement else attrs
@@ -102,6 +103,9 @@ class Binding:
     def plainly(self, tensor: Tensor) -> Placed:
         shape = (*self.batch_shape(tensor.batch), *self.core_shape(tensor))
         return Placed(shape, singly(len(shape)))
+
+    def result_groups(self, rank: int, k: int) -> Groups:
+        return self._results[k].groups if self._results else singly(rank)
 
     def placed(self, program: Program, position: int) -> Placed:
         """Input or (counting on) output number `position`."""

@@ -34,7 +34,9 @@ def layout_of(array: Any) -> Layout:
 def bind(op: Op, attrs: tuple[Any, ...], layouts: Sequence[Layout | None]) -> Binding:
     count = len(shapes.parse(op.interface.forms[0][1])[0])
     key = (repr(attrs), *layouts[-count:])
-    return op.bindings.get(key) or replay.keep(op.bindings, key, Binding(op.interface, attrs, layouts[-count:]))
+    return op.bindings.get(key) or replay.keep(
+        op.bindings, key, Binding(op.interface, attrs, layouts[-count:], op.leading)
+    )
 
 
 class TensorCall(Arguments):
@@ -102,7 +104,7 @@ class TensorCall(Arguments):
         plan, given = loaded.plans[key]
         found = plan.execute(self.space, list(arrays.values()))
         for check, count in zip(program.checks, found[len(wanted) + len(hidden) :], strict=False):
-            if self.space.to_host(count).any():
+            if not self.space.is_zero(count, f"{self.name}: an index is out of range for {check.description}"):
                 raise self._out_of_range(loaded, check, given, list(arrays.values()))
         self.repeatable = plan, range(len(wanted), len(wanted) + len(program.checks))
         return dict(zip([*wanted, *(~tensor for tensor in hidden)], found, strict=False))

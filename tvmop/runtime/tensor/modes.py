@@ -12,12 +12,12 @@ from tvmop import dtypes
 from tvmop.interface import graded_outputs, gradient_dtype
 from tvmop.runtime import modes, replay, spaces
 from tvmop.runtime.compiled import Loaded
-from tvmop.runtime.layout import Layout
+from tvmop.runtime.layout import Layout, dense_strides
 from tvmop.runtime.modes import one_each, pack, per_result
 from tvmop.runtime.spec import Spec
 from tvmop.runtime.tensor import sparse
 from tvmop.runtime.tensor.call import TensorCall, bind
-from tvmop.runtime.tensor.planner import Plan, dense_strides
+from tvmop.runtime.tensor.planner import Plan
 from tvmop.tensor_abi import Step
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def forward(op: Op, key: Any, args: Sequence[Any], /, *, out: Any = None, **kwar
     operands, attrs = interface.parameters.bind(args, kwargs)
     outs = one_each(interface, out, len(interface.variants[0].outputs), "out", "result")
     space = spaces.space_of((*operands, *outs))
-    if out is None and (tracked := modes.tracked(op, space, operands, attrs)) is not None:
+    if out is None and (tracked := space.track(op, operands, modes.named(interface, attrs))) is not None:
         return tracked
     call = TensorCall(op, space, operands, attrs)
     loaded, count = op.kernel(call.variant, "call", space.target), len(operands)
@@ -67,6 +67,11 @@ def backward(
     interface, names = op.interface, op.interface.parameters.arguments
     operands, attrs, grads, outs = modes.backward_arguments(interface, grad_and_args, out, accumulate, kwargs)
     space = spaces.space_of((*operands, *grads, *outs))
+    if (
+        out is None
+        and (tracked := modes.tracked_backward(op, space, with_value, grads, operands, attrs, wrt)) is not None
+    ):
+        return tracked
     call = TensorCall(op, space, operands, attrs)
     variant, movable = interface.gradient_variant(call.variant), modes.movable(call, wrt, outs)
     if variant is None:
@@ -128,6 +133,8 @@ def tangent(op: Op, primals: Sequence[Any], tangents: Sequence[Any], kwargs: dic
     interface, names = op.interface, op.interface.parameters.arguments
     operands, attrs = modes.tangent_arguments(interface, primals, tangents, kwargs)
     space = spaces.space_of((*operands, *tangents))
+    if (tracked := space.track_tangent(op, operands, tangents, modes.named(interface, attrs))) is not None:
+        return tracked
     call = TensorCall(op, space, operands, attrs)
     results = call.variant.outputs
     if interface.gradient_variant(call.variant) is None:
@@ -203,7 +210,7 @@ def _repeating(plan: Plan, checks: range, count: int, rebuild: Callable[[list[An
         for make in makers:
             arrays.append(make())
         for action in actions:
-            action(None, arrays)
+            action(spaces.NUMPY, arrays)
         for number in checks:
             if arrays[count + number].item():
                 return replay.FAILED

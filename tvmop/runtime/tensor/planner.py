@@ -10,7 +10,7 @@ import numpy as np
 
 from tvmop import dtypes
 from tvmop.runtime.compiled import Loaded
-from tvmop.runtime.layout import Layout, Shape, broadcast_strides, memory_order, merge_axes
+from tvmop.runtime.layout import Layout, Shape, broadcast_strides, dense_strides, memory_order, merge_axes
 from tvmop.runtime.tensor.arrangements import Groups
 from tvmop.runtime.tensor.binding import Binding, Placed
 from tvmop.tensor_abi import Step
@@ -57,13 +57,6 @@ class View(NamedTuple):
     @property
     def layout(self) -> Layout:
         return Layout(*self[1:])
-
-
-def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = None) -> Shape:
-    order = list(range(len(shape)) if order is None else order)
-    return tuple(
-        itemsize * prod(max(1, shape[later]) for later in order[order.index(axis) + 1 :]) for axis in range(len(shape))
-    )
 
 
 def _regrouped(view: View, groups: Groups) -> View | None:

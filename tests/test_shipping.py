@@ -1,0 +1,106 @@
+"""A built library outside Python, inside a wheel, in a pickle, from an earlier release, and on the command line."""
+
+import os
+import pickle
+import pydoc
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tvmop
+from tests.checks import assert_same_bits
+from tests.devices import EXAMPLES
+from tvmop import cli, machine, ops
+
+
+@pytest.fixture(scope="module")
+def negbin(tmp_path_factory):
+    return tvmop.build(EXAMPLES / "negbin_ops.py", tmp_path_factory.mktemp("negbin"), progress=False)
+
+
+def test_the_c_example(negbin, tmp_path):
+    flags = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-I", negbin]
+    subprocess.run(
+        ["cc", EXAMPLES / "c/negbin.c", *flags, *negbin.glob("kernels-*.so"), "-o", tmp_path / "program"], check=True
+    )
+    printed = np.loadtxt(subprocess.check_output(tmp_path / "program", text=True).splitlines())
+    value, (_, dr, dp) = tvmop.load(negbin).negbin.value_and_vjp(
+        np.ones(3), [0.0, 3, 7], [2.5, 2.5, 4], [0.3, 0.3, 0.6]
+    )
+    assert_same_bits(printed.T, np.array([value, dr, dp]))
+
+
+def test_the_built_in_header_is_valid_c():
+    subprocess.run(["cc", "-fsyntax-only", "-Werror", Path(ops._folder, "tvmop.h")], check=True)
+
+
+def test_the_example_package(tmp_path, run_python):
+    build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path]
+    subprocess.run(build, cwd=EXAMPLES / "package", check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path)
+    program = "import sys, my_ops; print(my_ops.huber.vjp(1.0, -3.0)[0], 'tvm' in sys.modules)"
+    assert run_python(program) == "-1.0 False"
+    assert all(list(tmp_path.glob(f"my_ops/library/kernels-{isa}-*.so")) for isa in machine.runnable())
+
+
+def test_a_pickle_carries_the_library(negbin, tmp_path, run_python):
+    op = tvmop.load(shutil.copytree(negbin, tmp_path / "copy")).negbin
+    shutil.rmtree(tmp_path / "copy")
+    (tmp_path / "op.pickle").write_bytes(pickle.dumps(op))
+    assert run_python("import pickle; print(pickle.load(open('op.pickle', 'rb'))(1.0, 2.0, 0.5))") == str(
+        op(1.0, 2.0, 0.5)
+    )
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="the stored library is for x86-64")
+def test_a_library_of_format_1_opens_whole():
+    library = tvmop.load(Path(__file__).with_name("libraries") / "format-1")
+    x = np.arange(3000, dtype="float32").reshape(1000, 3)
+    assert_same_bits(library.affine(x, shift=1), 2 * x + 1)
+    assert_same_bits(library.affine.vjp(x, x, x[1])[1], (x.astype(float) ** 2).sum(0).astype("float32"))
+    assert_same_bits(library.affine.jvp((x, 3.0), (x, None))[1], 3 * x)
+    assert library.lookup("affine_backward", "float32", 2).symbol and library.affine.__doc__ == "x * scale + shift."
+
+
+def test_help_and_completion(negbin):
+    library = tvmop.load(negbin)
+    assert "negbin" in dir(library)
+    assert "Log-probability" in pydoc.render_doc(library.negbin) and "negbin(k, r, p)" in pydoc.render_doc(
+        library.negbin
+    )
+
+
+def test_list_check_and_bench(negbin, capsys):
+    assert [
+        cli.main([command, str(negbin), *more]) for command, *more in (["list"], ["check"], ["bench", "--size=999"])
+    ] == [0] * 3
+    listed, dtypes, checked, _, _, timed = capsys.readouterr().out.splitlines()
+    assert listed == "negbin(k, r, p)" and "float32, float64" in dtypes and dtypes.endswith("cpu")
+    assert checked == "negbin: ok"
+    assert all(float(cell) > 0 for cell in timed.split("|")[2:-1])
+    assert cli.main(["check", "builtin", "svdvals", "less"]) == 0 and cli.main(["list", "builtin", "nothing"]) == 1
+
+
+def test_check_fails_for_a_wrong_gradient(tmp_path, capsys):
+    wrong = tvmop.defop("wrong")(lambda x: x * x)
+    wrong.backward(lambda grad, x: grad, check=False)
+    assert cli.main(["check", str(tvmop.build(wrong, tmp_path, progress=False))]) == 1
+    assert "wrong gradient in x" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "body", ["te.compute(x.shape, lambda i: x[i, 0])", "topi.nn.dense(x, x)", "te.compute(x.shape, lambda i: y)"]
+)
+def test_an_error_points_at_the_users_line(body, tmp_path, capsys):
+    source = tmp_path / "mine.py"
+    source.write_text(
+        f"import tvmop\nfrom tvm import te, topi\n@tvmop.defop(signature='(n)->(n)')\ndef f(x):\n    return {body}\n"
+    )
+    assert cli.main(["build", str(source), "-o", str(tmp_path / "out")]) == 1
+    assert f"f ({source}, line 5)" in capsys.readouterr().err

@@ -1,0 +1,124 @@
+"""What every framework with transformations needs of an op: a flat function of its own arrays, and how to map it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tvmop import dtypes
+from tvmop.interface import graded_outputs
+from tvmop.runtime.op import Op
+from tvmop.runtime.spec import Spec
+
+ARRAY = ...  # in a template, the place of one of the framework's arrays
+
+
+@dataclass(frozen=True)
+class Application:
+    """An op with everything fixed but the framework's arrays.
+
+    role    template                             results
+    call    operands                             the op's, without those that are None
+    vjp     a gradient per result, operands      the gradients of the operands in `wrt`
+    jvp     operands, a tangent per operand      the tangents of the float results
+    """
+
+    op: Op
+    role: str
+    template: tuple[Any, ...] = field(compare=False)
+    attrs: tuple[tuple[str, Any], ...]
+    wrt: tuple[int, ...]
+    text: str  # of the template, which tells 2 from 2.0
+
+    @staticmethod
+    def of(
+        op: Op, role: str, operands: Sequence[Any], attrs: Any, kind: Any, wrt: Sequence[int] = ()
+    ) -> tuple[Application, list[Any]]:
+        """`kind` is the type of the framework's arrays, which are returned."""
+        template = tuple(ARRAY if isinstance(x, kind) else x for x in operands)
+        application = Application(op, role, template, tuple(dict(attrs).items()), tuple(wrt), repr(template))
+        return application, [x for x in operands if isinstance(x, kind)]
+
+    def __repr__(self) -> str:
+        return f"{self.op.interface.name}.{self.role}"
+
+    def filled(self, arrays: Sequence[Any]) -> list[Any]:
+        remaining = iter(arrays)
+        return [next(remaining) if slot is ARRAY else slot for slot in self.template]
+
+    def split(self, arrays: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        """The op's operands, and the gradients or tangents."""
+        filled, count = self.filled(arrays), len(self.op.interface.parameters.arguments)
+        return (filled[-count:], filled[:-count]) if self.role == "vjp" else (filled[:count], filled[count:])
+
+    def run(self, arrays: Sequence[Any]) -> list[Any]:
+        (operands, others), attrs, op = self.split(arrays), dict(self.attrs), self.op
+        if self.role == "vjp":
+            found = op.vjp(tuple(others) if op.interface.returns_tuple else others[0], *operands, wrt=self.wrt, **attrs)
+            return [found[i] for i in self.wrt]
+        return flat(op(*operands, **attrs) if self.role == "call" else op.jvp(operands, others, **attrs)[1])
+
+    def specs(self, arrays: Sequence[Any]) -> list[Spec]:
+        operands, _ = self.split([Spec(x.shape, x.dtype) for x in arrays])
+        if self.role == "vjp":
+            return [operands[i] for i in self.wrt]
+        found = flat(self.op.infer(*operands, **dict(self.attrs)))
+        return [spec for spec in found if self.role == "call" or is_float(spec)]
+
+    def packed(self, results: Sequence[Any], operands: Sequence[Any]) -> Any:
+        """A call's results as the op returns them. A gradient op has none for an argument that is None."""
+        interface, remaining = self.op.interface, iter(results)
+        if not interface.returns_tuple or len(results) == len(interface.variants[0].outputs):
+            return tuple(results) if interface.returns_tuple else results[0]
+        specs = self.op.infer(
+            *(Spec(x.shape, x.dtype) if hasattr(x, "shape") else x for x in operands), **dict(self.attrs)
+        )
+        return tuple(spec and next(remaining) for spec in specs)
+
+    def mapped(
+        self, arrays: Sequence[Any], axes: Sequence[int | None], xp: Any, apply: Callable[..., Sequence[Any]]
+    ) -> list[Any]:
+        """vmap's rule: the results, each with the mapped axis first. `xp` has moveaxis and broadcast_to."""
+        size = next(x.shape[axis] for x, axis in zip(arrays, axes, strict=True) if axis is not None)
+        arrays = [x[None] if axis is None else xp.moveaxis(x, axis, 0) for x, axis in zip(arrays, axes, strict=True)]
+        interface = self.op.interface
+        if self.role != "call" or interface.forms or not interface.auto_broadcast:  # nothing may be summed over it
+            arrays = [xp.broadcast_to(x, (size, *x.shape[1:])) for x in arrays]
+        if interface.forms:
+            return list(apply(replace(self, op=self.op.mapped), *arrays))
+        rank = max(len(getattr(x, "shape", ())) for x in self.filled([x[0] if len(x) else x.sum(0) for x in arrays]))
+        results = apply(self, *(x.reshape(len(x), *[1] * (rank + 1 - x.ndim), *x.shape[1:]) for x in arrays))
+        if self.role != "vjp":
+            return list(results)
+        return [dx.reshape(self.split(arrays)[0][i].shape) for i, dx in zip(self.wrt, results, strict=True)]
+
+    def through_gradient_op(self, arrays: Sequence[Any]) -> list[Any]:
+        """`run` for a derivative, by calls that the framework can differentiate again."""
+        (operands, others), interface, attrs = self.split(arrays), self.op.interface, dict(self.attrs)
+        if self.role == "vjp":
+            graded = [others[k] for k in graded_outputs(interface.variants)]
+            terms = dict(zip(interface.differentiable, self.op.gradient(*graded, *operands, **attrs), strict=True))
+            return [summed_to(terms[i], operands[i].shape) for i in self.wrt]
+        if interface.forms or len(interface.variants[0].outputs) > 1:
+            raise NotImplementedError(
+                f"{interface.name}: a forward-mode derivative of this op cannot be differentiated again; "
+                "take the inner derivative in reverse mode"
+            )
+        moving = [(k, others[i]) for k, i in enumerate(interface.differentiable) if others[i] is not None]
+        return [sum(self.op.gradient(tangent, *operands, **attrs)[k] for k, tangent in moving)]
+
+
+def flat(results: Any) -> list[Any]:
+    return [x for x in results if x is not None] if isinstance(results, tuple) else [results]
+
+
+def is_float(array: Any) -> bool:
+    return dtypes.name_of(array.dtype) in dtypes.FLOATS
+
+
+def summed_to(array: Any, shape: Sequence[int]) -> Any:
+    """Undo a broadcast."""
+    extra = array.ndim - len(shape)
+    axes = tuple(axis for axis in range(array.ndim) if axis < extra or shape[axis - extra] != array.shape[axis])
+    return array.sum(axes).reshape(tuple(shape)) if axes else array

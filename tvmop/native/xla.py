@@ -1,0 +1,68 @@
+"""The handler that XLA's FFI calls: it runs a script (see tvmop.abi) on XLA's buffers.
+
+The numbers are positions, in words, in the structs of xla/ffi/api/c_api.h.
+"""
+
+from tvm.script import tirx as T
+
+from tvmop import abi
+from tvmop.abi import Action
+from tvmop.native.words import address_of, at, call, invoke, set_word, word
+
+_EXTENSION, _API, _ARGUMENT_COUNT, _ARGUMENTS, _RESULTS, _ATTRIBUTES = 1, 2, 7, 9, 14, 20  # XLA_FFI_CallFrame
+_METADATA, _API_VERSION, _TRAITS = 3, 3, 4  # XLA_FFI_Metadata_Extension, and XLA_FFI_Metadata
+_BUFFER_DATA, _ARRAY_DATA, _CREATE_ERROR = 3, 2, 6
+_VERSION_0_1, _OUT_OF_RANGE = 1 << 32, 11
+
+LLVM_SOURCE = """
+define i64 @invoke_for_word(i64 %at, i64 %a) { %f = inttoptr i64 %at to ptr  %v = call i64 %f(i64 %a)  ret i64 %v }
+"""
+# TIR's functions cannot return a value, so the entry point is a module of its own.
+ENTRY = """
+declare void @tvmop_xla_run(i64, i64)
+define i64 @tvmop_xla_handler(i64 %frame) {
+  %error = alloca i64  store i64 0, ptr %error  %at = ptrtoint ptr %error to i64
+  call void @tvmop_xla_run(i64 %frame, i64 %at)  %found = load i64, ptr %error  ret i64 %found }
+"""
+
+
+@T.prim_func
+def tvmop_xla_run(frame: T.int64, error: T.int64) -> None:
+    arrays = T.alloc_buffer((abi.MAX_SLOTS,), "int64")
+    if word(frame, _EXTENSION) != 0:  # XLA is asking which version of its interface this is for
+        metadata = word(word(frame, _EXTENSION), _METADATA)
+        set_word(metadata, _API_VERSION, _VERSION_0_1)
+        set_word(metadata, _TRAITS, 0)
+    else:
+        script = word(word(word(frame, _ATTRIBUTES)), _ARRAY_DATA)
+        action: T.int64 = at(script, 1)
+        for _ in range(word(script)):
+            for i in range(word(action, 1)):
+                result = word(action, 3 + i) - word(frame, _ARGUMENT_COUNT)
+                if result < 0:
+                    set_word(
+                        address_of(arrays), i, word(word(word(frame, _ARGUMENTS), word(action, 3 + i)), _BUFFER_DATA)
+                    )
+                else:
+                    set_word(address_of(arrays), i, word(word(word(frame, _RESULTS), result), _BUFFER_DATA))
+            data = at(action, 3 + word(action, 1))
+            if word(action) == Action.DRIVE:
+                call("", "tvmop_run", data, address_of(arrays))
+            elif word(action) == Action.CLEAR:
+                call("int64", "memset", word(address_of(arrays)), 0, word(data))
+            elif word(action) == Action.CALL:
+                invoke(word(data), address_of(arrays))
+            elif word(word(address_of(arrays))) != 0 and word(error) == 0:
+                set_word(address_of(arrays), 0, 32)
+                set_word(address_of(arrays), 1, 0)
+                set_word(address_of(arrays), 2, data)
+                set_word(address_of(arrays), 3, _OUT_OF_RANGE)
+                set_word(
+                    error,
+                    0,
+                    call("int64", "invoke_for_word", word(word(frame, _API), _CREATE_ERROR), address_of(arrays)),
+                )
+            action = at(data, word(action, 2))
+
+
+FUNCTIONS = {"tvmop_xla_run": tvmop_xla_run}

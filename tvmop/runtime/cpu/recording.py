@@ -1,0 +1,125 @@
+"""Plans a call without running it, as a script (see tvmop.abi) for a caller that has the memory and no Python."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tvmop import dtypes
+from tvmop.abi import Action
+from tvmop.runtime.compiled import Compiled, cpu_copy
+from tvmop.runtime.cpu import launch, planner
+from tvmop.runtime.layout import Layout, Shape, dense_strides
+from tvmop.runtime.spaces import Array, Space
+
+_Callback = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_size_t))
+_callbacks: list[Any] = []  # a script may be run at any time
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """An array that will exist when the script runs."""
+
+    shape: Shape
+    strides: Shape
+    dtype: np.dtype
+    space: Recording
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def at(self, address: int) -> np.ndarray:
+        memory = (ctypes.c_char * self.nbytes).from_address(address)
+        return np.ndarray(self.shape, self.dtype, memory, strides=self.strides)  # type: ignore[arg-type]
+
+    def __tvmop_space__(self) -> Space:
+        return self.space
+
+
+class Recording(Space):
+    """The script numbers its arrays as the arguments, then the constants, then the allocations."""
+
+    def __init__(self) -> None:
+        self.arguments: list[Buffer] = []
+        self.allocations: list[Buffer] = []
+        self._constants: list[np.ndarray] = []
+        self._actions: list[tuple[Action, Sequence[Any], bytes]] = []
+
+    @property
+    def constants(self) -> list[bytes]:
+        return [constant.tobytes() for constant in self._constants]
+
+    def argument(self, shape: Shape, dtype: np.dtype) -> Buffer:
+        self.arguments.append(Buffer(shape, dense_strides(shape, dtype.itemsize), dtype, self))
+        return self.arguments[-1]
+
+    def as_result(self, array: Buffer, dtype: np.dtype) -> Buffer:
+        """`array` in C order and in `dtype`."""
+        packed = dense_strides(array.shape, dtype.itemsize)
+        if array.dtype == dtype and all(
+            n == 1 or a == b for n, a, b in zip(array.shape, array.strides, packed, strict=True)
+        ):
+            return array
+        result = self.empty(array.shape, dtype, None)
+        if result.size:
+            self.run(cpu_copy(dtypes.name_of(dtype)), array.shape, [array], [result], 0)
+        return result
+
+    def adopt(self, operand: Any) -> Array:
+        return operand if type(operand) is Buffer else super().adopt(operand)
+
+    def export(self, array: Array) -> Any:
+        return array
+
+    def empty(self, shape: Shape, dtype: np.dtype, order: Sequence[int] | None) -> Array:
+        self.allocations.append(Buffer(shape, dense_strides(shape, dtype.itemsize, order), dtype, self))
+        return self.allocations[-1]
+
+    def zeros(self, shape: Shape, dtype: np.dtype, order: Sequence[int] | None) -> Array:
+        self.clear(self.empty(shape, dtype, order))
+        return self.allocations[-1]
+
+    def clear(self, array: Array) -> None:
+        self._actions.append((Action.CLEAR, [array], np.int64(array.nbytes).tobytes()))
+
+    def run(
+        self, kernel: Compiled, shape: Shape, inputs: Sequence[Array], outputs: Sequence[Array | None], accumulate: int
+    ) -> None:
+        layouts = tuple([None if a is None else Layout(a.shape, a.strides, a.dtype) for a in (*inputs, *outputs)])
+        words, accumulators = planner.plan(kernel, shape, layouts[: len(inputs)], layouts[len(inputs) :], accumulate)
+        sums = [self.zeros((a.planes, a.size), np.dtype("float64"), None) for a in accumulators]
+        self.drive(words, [a for a in (*inputs, *outputs, *sums) if a is not None])
+        for own, planes in zip(accumulators, sums, strict=True):
+            for plan in launch.finishing(own, layouts[len(inputs) + own.output], bool(accumulate >> own.output & 1)):
+                self.drive(plan, [planes, outputs[own.output]])
+
+    def drive(self, words: bytes, arrays: Sequence[Any]) -> None:
+        self._constants += [x for x in arrays if type(x) is np.ndarray and not any(x is c for c in self._constants)]
+        self._actions.append((Action.DRIVE, arrays, words))
+
+    def in_python(self, function: Callable[[Sequence[np.ndarray]], None], arrays: Sequence[Buffer]) -> None:
+        _callbacks.append(_Callback(lambda addresses: function([x.at(addresses[i]) for i, x in enumerate(arrays)])))
+        self._actions.append((Action.CALL, arrays, bytes(ctypes.cast(_callbacks[-1], ctypes.c_void_p))))
+
+    def is_zero(self, count: Array, message: str) -> bool:
+        text = message.encode()
+        self._actions.append((Action.CHECK, [count], text + bytes(8 - len(text) % 8)))
+        return True
+
+    def script(self) -> np.ndarray:
+        numbers = {id(x): number for number, x in enumerate((*self.arguments, *self._constants, *self.allocations))}
+        words = [len(self._actions)]
+        for kind, arrays, data in self._actions:
+            words += [kind, len(arrays), len(data) // 8, *(numbers.get(id(x), 0) for x in arrays)]
+            words += np.frombuffer(data, "int64").tolist()
+        return np.array(words, "int64")
