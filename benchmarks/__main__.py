@@ -1,5 +1,6 @@
 import argparse
 import re
+import tracemalloc
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,7 +11,7 @@ import numpy as np
 
 import benchmarks
 import tvmop
-from benchmarks import distribution_rows, latency, peers, tensor_rows
+from benchmarks import distribution_rows, frameworks, latency, machine, peers, tensor_rows
 from benchmarks.rows import Row, rows
 from tvmop.benchmark import race
 
@@ -43,6 +44,15 @@ def agree(row: Row, ours: Any, theirs: Any) -> bool:
     )
 
 
+def extra_memory(call: Callable[[], Any]) -> int:
+    tracemalloc.start()
+    results = call()
+    kept, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    del results
+    return peak - kept
+
+
 def measure(row: Row, dtype: str, without: list[str]) -> str:
     arrays = row.arrays(dtype)
     ours, setups = contenders(row, arrays)
@@ -57,22 +67,30 @@ def measure(row: Row, dtype: str, without: list[str]) -> str:
     times = {name: seconds * 1e9 / max(map(np.size, arrays)) for name, seconds in race(calls).items()}
     own = times.pop("tvmop")
     fastest = min(times, key=times.__getitem__)
-    return f"{own:.3g} | {times[fastest]:.3g} {fastest} | {times[fastest] / own:.2f}"
+    peer, memory = times[fastest], extra_memory(ours) / 2**20
+    return f"{own:.3g} | {peer:.3g} {fastest} | {peer / own:.2f} | {memory:.1f} MiB"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=benchmarks.__doc__)
-    parser.add_argument("rows", nargs="*", default=[".*"], help="regular expressions for whole labels, or `latency`")
+    parser.add_argument(
+        "rows",
+        nargs="*",
+        default=[".*"],
+        help="regular expressions for whole labels, or latency, frameworks or machine",
+    )
     parser.add_argument("--without", action="append", default=[], metavar="PEER", help="such as torch.compile")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     wanted = re.compile("|".join(options.rows)).fullmatch
-    print("| Row | dtype | tvmop, ns per element | Fastest peer | Ratio |\n|---|---|---|---|---|")
+    print("| Row | dtype | tvmop, ns per element | Fastest peer | Ratio | Peak memory over results |")
+    print("|---|---|---|---|---|---|")
     for row in (*rows(), *tensor_rows.rows(), *distribution_rows.rows()):
         for dtype in row.dtypes if wanted(row.label) else ():
             print(f"| {row.label} | {dtype} | {measure(row, dtype, options.without)} |", flush=True)
-    if wanted("latency"):
-        print("\n| Call | Time | Over NumPy's |\n|---|---|---|", *latency.lines(), sep="\n")
+    for section in latency, frameworks, machine:
+        if wanted(section.__name__.rpartition(".")[2]):
+            print("", *section.lines(), sep="\n", flush=True)
 
 
 main()

@@ -6,21 +6,26 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+import torch
 
 from tvmop import ops
 from tvmop.benchmark import race
 
 
 def lines() -> Iterator[str]:
+    yield "| Call | Time | Over the first of its group |\n|---|---|---|"
     x, table = np.linspace(1, 2, 16, dtype="float32"), np.ones((4, 4), "float32")
-    row, add, ufunc, multiply = table[0], ops.add, ops.add.ufunc, ops.multiply
+    row, add, ufunc, multiply, total = table[0], ops.add, ops.add.ufunc, ops.multiply, ops.sum
     calls = race({
         "np.add(x, x)": lambda: np.add(x, x),
         "ops.add(x, x)": lambda: add(x, x),
         "ops.add.ufunc(x, x)": lambda: ufunc(x, x),
         "ops.multiply.vjp(x, x, x)": lambda: multiply.vjp(x, x, x),
         "ops.multiply.vjp(table, table, row)": lambda: multiply.vjp(table, table, row),
+        "ops.sum(table, axis=1)": lambda: total(table, axis=1),
     })  # fmt: skip
+    t = torch.from_numpy(x)
+    tensors = race({"torch.add(t, t)": lambda: torch.add(t, t), "ops.add(t, t)": lambda: add(t, t)})
     programs = {
         "import numpy": "import numpy",
         "import tvmop, first lgamma": "import numpy, tvmop; tvmop.ops.lgamma(numpy.ones(16))",
@@ -28,6 +33,6 @@ def lines() -> Iterator[str]:
     starts = race(
         {k: partial(subprocess.run, [sys.executable, "-c", code], check=True) for k, code in programs.items()}
     )
-    for times, unit, scale in (calls, "us", 1e6), (starts, "ms", 1e3):
+    for times, unit, scale in (calls, "us", 1e6), (tensors, "us", 1e6), (starts, "ms", 1e3):
         for label, seconds in times.items():
             yield f"| `{label}` | {seconds * scale:.2f} {unit} | {seconds / next(iter(times.values())):.2f} |"

@@ -106,9 +106,14 @@ def rows() -> Iterator[Row]:
     yield Row("add, transposed", ops.add, _transposed)
     yield Row("add, every other", ops.add, lambda dtype: [x[::2] for x in uniform(-8, 8, 2 * SIZE, 2 * SIZE)(dtype)])
     yield Row("add, other dtypes", ops.add, uniform(0, 50, SIZE, SIZE), dtypes=["float16", "int8", "int64"])
-    for size in 10_001, 100_003, 30_000_001:
+    for size in 10_001, 100_003, 100_000_001:
         yield Row(f"add, {size} elements", ops.add, uniform(-8, 8, size, size))
         yield Row(f"lgamma, {size} elements", ops.lgamma, uniform(0, 1000, size))
+    yield Row(
+        "lgamma, some NaN",
+        ops.lgamma,
+        lambda dtype: [np.where(x < 50, np.nan, x) for x in uniform(0, 1000, SIZE)(dtype)],
+    )
     yield Row("lgamma, -20 to 20", ops.lgamma, uniform(-20, 20, SIZE))
     yield Row("digamma, 0 to 5", ops.digamma, uniform(0, 5, SIZE))
     yield Row("lgamma, 1e-30 to 1e30", ops.lgamma, _wide)

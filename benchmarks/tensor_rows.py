@@ -96,6 +96,16 @@ def rows() -> Iterator[Row]:
         ((101, 103), 1),
     ):
         yield Row(f"sum, {shape} over {axis}", ops.sum, uniform(-8, 8, shape), keywords={"axis": axis})
+    yield Row("sum, transposed", ops.sum, lambda dtype: [uniform(-8, 8, SQUARE)(dtype)[0].T], keywords={"axis": 1})
+    yield Row(
+        "sum, every other",
+        ops.sum,
+        lambda dtype: [uniform(-8, 8, (1021, 2053))(dtype)[0][:, ::2]],
+        keywords={"axis": 1},
+    )
+    yield Row(
+        "sum, other dtypes", ops.sum, uniform(0, 9, SQUARE), keywords={"axis": 1}, dtypes=["float16", "int8", "int64"]
+    )
     for name in "softmax", "logsumexp", "log_softmax":
         op, cases = getattr(ops, name), [(SQUARE, 1), (SQUARE, 0), ((100_003, 10), 1), ((21, 50_257), 1)]
         yield Row(name, op, uniform(-8, 8, SQUARE), keywords={"axis": 1})

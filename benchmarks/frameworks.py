@@ -1,0 +1,70 @@
+"""The same ops through PyTorch and JAX, against the NumPy path, and a training step with and without tvmop."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+
+from benchmarks.rows import negbin_arrays, negbin_formula, uniform
+from examples.negbin_ops import negbin
+from tvmop import ops
+from tvmop.benchmark import race
+
+_LARGE = (2003, 2011)
+
+
+def _through_each(op: Any, arrays: Any, backward: bool, **keywords: Any) -> dict[str, Any]:
+    function, grad = partial(op, **keywords), np.ones_like(op(*arrays, **keywords))
+    tensors, upstream = [torch.from_numpy(x).requires_grad_(backward) for x in arrays], torch.from_numpy(grad)
+
+    def with_numpy() -> Any:
+        return function(*arrays), backward and op.vjp(grad, *arrays, **keywords)
+
+    def with_torch() -> Any:
+        value = function(*tensors)
+        return value, backward and torch.autograd.grad(value, tensors, upstream)
+
+    @jax.jit
+    def with_jax(grad: Any, *args: Any) -> Any:
+        value, pullback = jax.vjp(function, *args)
+        return value, backward and pullback(grad)
+
+    given = list(map(jax.numpy.asarray, (grad, *arrays)))
+    return {"numpy": with_numpy, "torch": with_torch, "jax": lambda: jax.block_until_ready(with_jax(*given))}
+
+
+def _training_step(likelihood: Any) -> Any:
+    counts = torch.from_numpy(negbin_arrays("float32")[0])
+    log_r, logits = (torch.zeros(shape, requires_grad=True) for shape in (counts.shape[1], counts.shape))
+    optimiser = torch.optim.SGD([log_r, logits], lr=1e-3)
+
+    def step() -> None:
+        optimiser.zero_grad()
+        (-likelihood(counts, log_r.exp(), logits.sigmoid()).mean()).backward()
+        optimiser.step()
+
+    return step
+
+
+def lines() -> Iterator[str]:
+    yield "| Call on 4 million float32s | NumPy path, ms | PyTorch over that | JAX over that |\n|---|---|---|---|"
+    one, two = uniform(0.1, 9, _LARGE)("float32"), uniform(0.1, 9, _LARGE, _LARGE[1])("float32")
+    cases = [
+        (ops.lgamma, one, {}),
+        (ops.add, two, {}),
+        (ops.power, two, {}),
+        (ops.softmax, one, {}),
+        (ops.sum, one, {"axis": 0}),
+    ]
+    for op, arrays, keywords in cases:
+        for backward in False, True:
+            own, *others = race(_through_each(op, arrays, backward, **keywords)).values()
+            label = op.__name__ + ", forward + backward" * backward
+            yield f"| {label} | {own * 1e3:.3f} | {' | '.join(f'{other / own:.2f}' for other in others)} |"
+    plain = partial(negbin_formula, torch)
+    steps = race({name: _training_step(f) for name, f in {"tvmop": negbin, "PyTorch": plain}.items()})
+    yield "\n| Negative-binomial training step with | ms | Over tvmop's |\n|---|---|---|"
+    yield from (f"| {name} | {seconds * 1e3:.2f} | {seconds / steps['tvmop']:.2f} |" for name, seconds in steps.items())
