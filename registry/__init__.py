@@ -1,26 +1,11 @@
 """What the built-in library holds: one declaration per op."""
 
-from tvmop.registry import (
-    arithmetic,
-    circular,
-    exponential,
-    gamma,
-    hsigmoid,
-    hyperbolic,
-    incomplete,
-    logic,
-    logistic,
-    matrices,
-    normal,
-    reductions,
-    rounding,
-    sampling,
-    softmax,
-    svd,
-)
+from importlib import import_module
+from pkgutil import iter_modules
+
 from tvmop.registry.declare import DEFINITIONS
 
-__all__ = [
-    "DEFINITIONS", "arithmetic", "circular", "exponential", "gamma", "hyperbolic", "logic", "logistic", "normal",
-    "matrices", "reductions", "rounding", "softmax", "incomplete", "sampling", "hsigmoid", "svd",
-]  # fmt: skip
+__all__ = ["DEFINITIONS"]
+
+for _module in iter_modules(__path__):  # so a new file needs no line here
+    import_module(f"{__name__}.{_module.name}")

@@ -29,7 +29,9 @@ DEFINITIONS: dict[str, Definition] = {}
 Decorator = Callable[[Callable[..., Any]], Any]
 
 
-def helper(gradient: Callable[..., Any] | None = None, dtype: Any = FLOATS, **options: Any) -> Decorator:
+def helper(
+    gradient: Callable[..., Any] | None = None, dtype: Any = FLOATS, order: int = 2, **options: Any
+) -> Decorator:
     """An op that only other ops call, usually a derivative that has a better form than the obvious one.
 
     `gradient(g, y, *args)` gives each argument's gradient from the upstream gradient g and the result y.
@@ -37,7 +39,7 @@ def helper(gradient: Callable[..., Any] | None = None, dtype: Any = FLOATS, **op
     """
 
     def declare(formula: Callable[..., Any]) -> Definition:
-        definition = define(formula, dtype=dtype, **{"order": 2} | options)
+        definition = define(formula, dtype=dtype, order=order, **options)
         if gradient is not None:  # the tests check these against mpmath
             definition.backward(lambda grad, *args, output: gradient(grad, output, *args), check=False)
         return definition
@@ -59,7 +61,7 @@ def tensor_helper(signature: Any, dtype: Any = FLOATS, arrangement: str = "core"
 
     def declare(formula: Callable[..., Any]) -> Definition:
         count = len(shapes.parse(signature if isinstance(signature, str) else next(iter(signature.values())))[0])
-        settings = {
+        settings: dict[str, Any] = {
             "keywords": {},
             "order": 2,
             "options": list(inspect.signature(formula).parameters)[count:],

@@ -48,13 +48,13 @@ def _gamma_gradient(g: Value, y: Value, *args: Value) -> tuple[Value, Value]:
 @op(SPECIAL, _gamma_gradient)
 def gammainc(a: Value, x: Value) -> Value:
     """P(a, x), the distribution function of a standard gamma variable."""
-    return incomplete_gamma.tail(*widened(a, x), upper=False)  # type: ignore[misc]
+    return incomplete_gamma.tail(*widened(a, x), upper=False)
 
 
 @op(SPECIAL, lambda g, y, a, x: _gamma_gradient(-g, y, a, x))
 def gammaincc(a: Value, x: Value) -> Value:
     """Q(a, x) = 1 - P(a, x), accurate where it is small."""
-    return incomplete_gamma.tail(*widened(a, x), upper=True)  # type: ignore[misc]
+    return incomplete_gamma.tail(*widened(a, x), upper=True)
 
 
 @helper(lambda g, y, a, b, x: (g * (1 - x), -g * x, -g * (a + b)), dtype="float64")

@@ -1,8 +1,11 @@
 """Random draws with reparameterisation gradients.
 
-A sampler's formula takes the `low` and `high` words of its key, and its flat index as `offset + position`. It also takes `known`: a draw made
-before, which it returns as it is, or NaN. tvmop.runtime.sampler supplies these.
+A sampler's formula takes the `low` and `high` words of its key, and its flat index as `offset + position`.
+It also takes `known`: a draw made before, which it returns as it is, or NaN.
+tvmop.runtime.sampler supplies these.
 """
+
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +15,7 @@ from tvmop.registry.incomplete import weighted_slope, widened
 from tvmop.vmath import exponential, logarithm, sampling
 from tvmop.vmath.bits import shift_left
 
-_SAMPLER = {
+_SAMPLER: dict[str, Any] = {
     "dtype": [(dtype, dtype, "uint32", "uint32", "uint64", "uint64", dtype) for dtype in SPECIAL],
     "nondiff": "known",
     "arrangement": "sampler",
@@ -44,7 +47,10 @@ def _draw(alpha: Value, key: Value, offset: Value, position: Value) -> Value:
     return rare(alpha < 1, where(boost > -1e4, exponent.scale(mantissa), base * 0), base)
 
 
-_STANDARD = {"dtype": [(dtype, "uint64", "uint64", "uint64", dtype) for dtype in SPECIAL], "nondiff": "known"}
+_STANDARD: dict[str, Any] = {
+    "dtype": [(dtype, "uint64", "uint64", "uint64", dtype) for dtype in SPECIAL],
+    "nondiff": "known",
+}
 
 
 @helper(lambda g, y, alpha, *_: (g * random_gamma_grad(alpha, y), None, None, None, None), **_STANDARD)

@@ -4,6 +4,7 @@ A tile of results stays in registers, so that each load serves a whole row or co
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -11,7 +12,7 @@ from tvmop.language import graph
 from tvmop.language.graph import Node
 from tvmop.language.value import Value, lift
 from tvmop.schedules.frame import ONE_LANE, Frame, Lanes, Point, lanes_from
-from tvmop.schedules.job import Choice, Job, is_short, stride_along
+from tvmop.schedules.job import Choice, Job, is_short
 from tvmop.schedules.reduction import add_term, blocks, new_part
 from tvmop.tensor_abi import CUDA
 from tvmop.tensors import indices, tensor
@@ -45,26 +46,15 @@ def tile_axes(stage: Stage) -> tuple[Node, Node] | None:
 def with_packed_operands(owner: Tensor) -> Stage:
     """The stage, reading a transposed copy of each operand that its vectors would otherwise gather from."""
     stage = owner.source
-    rows, columns = tile_axes(stage) or (None, None)
-    copies = {}
-    for load in stage.loads if rows and columns else ():
-        if (
-            columns in load.args
-            and rows not in load.args
-            and _is_permutation(load)
-            and stride_along(load.args, columns) != 1
-        ):
+    if (axes := tile_axes(stage)) is None:
+        return stage
+    (rows, columns), copies = axes, {}
+    for load in filter(_is_permutation, stage.loads):
+        if columns in load.args[:-1] and rows not in load.args:
             order = [*(axis for axis in load.args if axis is not columns), columns]
             copy = tensor.stage(f"{load.attr.name}_packed", tuple(map(extent, order)), order, order, load)
             copies[load] = copy[order].node
-    return Stage(
-        stage.axes,
-        stage.indices,
-        *graph.substitute([stage.value], copies),
-        stage.combiner,
-        stage.scatters,
-        stage.domain,
-    )
+    return replace(stage, value=graph.substitute([stage.value], copies)[0])
 
 
 def as_matrix_product(stage: Stage) -> tuple[Any, ...] | None:

@@ -145,7 +145,7 @@ class Frame(Builder):
                 old.attr, args, at, mask, self._in_range(old.attr, old.args, args, axes, given)
             )
 
-        return Value(*graph.rewrite([node], rule, self.scalars | {old: new.node for old, new in at.items()}))
+        return Value(graph.rewrite([node], rule, self.scalars | {old: new.node for old, new in at.items()})[0])
 
     def sized(self, node: Node) -> Value:
         return index(*graph.substitute([node], self.scalars))

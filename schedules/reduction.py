@@ -48,7 +48,8 @@ def add_term(frame: Frame, part: Variable, at: Point, lanes: Lanes = ONE_LANE) -
     """A sum of products rounds once per term."""
     stage = frame.source
     if stage.combiner == "sum" and stage.value.op == "mul" and stage.value.dtype in dtypes.FLOATS:
-        part.value = fma(*(frame.lower(factor, at, lanes.mask) for factor in stage.value.args), part.value)
+        left, right = (frame.lower(factor, at, lanes.mask) for factor in stage.value.args)
+        part.value = fma(left, right, part.value)
     else:
         part.value = COMBINE[stage.combiner](part.value, frame.value(at, lanes))
 

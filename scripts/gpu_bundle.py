@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import tvmop
@@ -11,6 +12,17 @@ from tvmop import machine
 ROOT = Path(__file__).parent.parent
 LIMIT = 64 << 20
 WHEELS = ["scipy", "mpmath", "ml_dtypes", "platformdirs"]  # beyond Python 3.12, PyTorch, CuPy and pytest
+
+
+def _trim(wheel: Path) -> None:
+    """Drop SciPy's own tests, but not the tables that ours read."""
+    with zipfile.ZipFile(wheel) as whole:
+        kept = {
+            name: whole.read(name) for name in whole.namelist() if "/tests/" not in name or name.endswith("/boost.npz")
+        }
+    with zipfile.ZipFile(wheel, "w", zipfile.ZIP_LZMA) as trimmed:
+        for name, content in kept.items():
+            trimmed.writestr(name, content)
 
 
 def main(bundle: Path) -> None:
@@ -25,6 +37,8 @@ def main(bundle: Path) -> None:
     platforms = [f"--platform=manylinux_2_{minor}_{machine.INSTRUCTION_SETS[baseline].machine}" for minor in (27, 28)]
     download = ["download", "--quiet", "--no-deps", "--only-binary=:all:", "--python-version=3.12", *platforms]
     subprocess.run([sys.executable, "-m", "pip", *download, "--dest", bundle / "wheels", *WHEELS], check=True)
+    for wheel in (bundle / "wheels").glob("scipy-*.whl"):
+        _trim(wheel)
     size = sum(path.stat().st_size for path in bundle.rglob("*") if path.is_file())
     print(f"{bundle}: {size / 2**20:.0f} MiB")
     if size > LIMIT:

@@ -11,6 +11,8 @@ from zipfile import ZipFile
 
 BUNDLE = Path(__file__).absolute().parent
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-c", os.devnull, "--rootdir", "."]
+TESTS = "ops", "layouts", "accuracy", "tensor_ops", "svd", "hsigmoid", "incomplete", "sampling"
+NO_COMPILER = "not (example or composes or in_a_formula)"
 SANITIZER = ["compute-sanitizer", "--error-exitcode", "1", "--target-processes", "all"]
 
 
@@ -25,8 +27,8 @@ def main(packages: str) -> int:
 
     if run([sys.executable, "-c", "import sys, torch; sys.exit(not torch.cuda.is_available())"]):
         sys.exit("gpu-check needs a GPU, with CuPy and a CUDA build of PyTorch")
-    tests = [f"tests/{name}.py" for name in ("test_ops", "test_layouts", "test_accuracy", "on_gpu")]
-    failures = [run([*PYTEST, *tests])]
+    tests = [*(f"tests/test_{name}.py" for name in TESTS), "tests/on_gpu.py"]
+    failures = [run([*PYTEST, *tests, "-k", NO_COMPILER])]
     if shutil.which(SANITIZER[0]):  # with PyTorch's cache off, each array's bounds are an allocation's
         sanitised = [*SANITIZER, *PYTEST, "tests/test_layouts.py", "-k", "torch"]
         failures.append(run(sanitised, PYTORCH_NO_CUDA_MEMORY_CACHING="1"))

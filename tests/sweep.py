@@ -50,9 +50,9 @@ def measure(name, dtype):
 
 
 def describe_dtypes(interface):
-    used = {variant.inputs[-1] for variant in interface.variants}
+    used = {variant.inputs[0 if interface.forms else -1] for variant in interface.variants}
     groups = {"bool": ["bool"], "integers": dtypes.INTEGERS, "floats": dtypes.FLOATS}
-    return ", ".join(label for label, names in groups.items() if used >= set(names))
+    return ", ".join(label for label, names in groups.items() if used >= set(names)) or ", ".join(sorted(used))
 
 
 def table_row(name, results):
@@ -61,6 +61,8 @@ def table_row(name, results):
     moving = ", ".join(interface.parameters.arguments[i] for i in interface.differentiable)
     cells = [f"`{name}{interface.parameters.signature}` {names}".strip(), interface.doc.replace("|", r"\|")]
     cells += [describe_dtypes(interface), moving or "none"]
+    if name not in REFERENCES or REFERENCES[name].relative:
+        return [*cells, "[see here](structured-ops.md)", ""]
     if not REFERENCES[name].exact:
         return [*cells, "exact", ""]
     for kind in "value", "gradient":

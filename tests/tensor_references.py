@@ -1,4 +1,4 @@
-"""What each built-in op over whole tensors should compute, and calls to try. An op with no line here fails the suite."""
+"""What each built-in op over whole tensors should compute, and calls to try. The suite requires a line for each."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -17,6 +17,7 @@ from tvmop import cli, machine, ops
 from tvmop.compiler import cpu
 from tvmop.compiler.units import unit_for
 from tvmop.registry import DEFINITIONS
+from tvmop.runtime.manifest import checksum
 
 SOURCE = '''
 import tvmop
@@ -87,9 +88,9 @@ def test_a_rebuild_compiles_only_what_changed_and_disturbs_nothing(source, folde
     assert compiled == []
     source.with_name("neighbour.py").write_text("FACTOR = 30")
     tvmop.build(source, folder, progress=False)
-    assert compiled and not any("other" in symbol for symbol in compiled)
+    assert compiled and not any("other" in unit.symbol for unit in compiled)
     assert (old.größe(1.0), tvmop.load(folder).größe(1.0)) == (2, 30)
-    assert sorted(path.suffix for path in folder.iterdir()) == [".json", ".so", ".txt"]
+    assert sorted(path.suffix for path in folder.iterdir()) == [".h", ".json", ".so", ".txt"]
 
 
 def test_a_failed_build_leaves_the_library_whole(source, folder, monkeypatch):
@@ -121,7 +122,8 @@ def test_two_ops_may_not_share_a_name(source):
 
 def edit_manifest(folder, **changes):
     path = folder / "manifest.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+    changed = json.loads(path.read_text()) | changes
+    path.write_text(json.dumps(changed | {"crc32": checksum(changed)}))
 
 
 @pytest.mark.parametrize(
@@ -132,7 +134,15 @@ def edit_manifest(folder, **changes):
         (lambda folder: next(folder.glob("*.so")).unlink(), r"kernels-.*\.so cannot be loaded"),
         (lambda folder: os.truncate(folder / "manifest.json", 99), "manifest.json is damaged"),
         (lambda folder: edit_manifest(folder, format=99), "format 99.*upgrade"),
-        (lambda folder: edit_manifest(folder, files={"riscv": {}}), "built for riscv, but this CPU runs"),
+        (
+            lambda folder: edit_manifest(
+                folder,
+                files={
+                    "riscv": {"name": next(folder.glob("*.so")).name, "size": next(folder.glob("*.so")).stat().st_size}
+                },
+            ),
+            "built for riscv, but this CPU runs",
+        ),
     ],
 )
 def test_a_damaged_library_is_named(folder, damage, message):

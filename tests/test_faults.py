@@ -87,7 +87,8 @@ def test_racing_builds_and_loads(folder):
 def test_ctrl_c_stops_a_build(folder, tmp_path):
     source = tmp_path / "slow.py"
     source.write_text(
-        "import tvmop\nfrom tvmop import ops\nslow = tvmop.defop('times', attrs={'k': range(300)})(lambda x, k: ops.lgamma(x + k))"
+        "import tvmop\nfrom tvmop import ops\n"
+        "slow = tvmop.defop('times', attrs={'k': range(300)})(lambda x, k: ops.lgamma(x + k))"
     )
     command, environment = (
         [sys.executable, "-m", "tvmop", "build", source, "-o", folder],
@@ -138,7 +139,7 @@ def test_a_damaged_cache_is_rebuilt(damage, tmp_path, run_python):
 
 
 def test_text_stays_text(tmp_path):
-    def größe(int, α, kind="*/"):  # noqa: A002, N803, PLC2401
+    def größe(int, α, kind="*/"):  # noqa: A002
         """*/ #error "no" /* ??/ \\"""
         return int + α
 
@@ -287,7 +288,7 @@ def test_limits_are_refused_at_once(tmp_path):
             x = ops.lgamma(x)
         return x
 
-    with pytest.raises(tvmop.DefinitionError, match="long: .* operations, and the limit is 100000"):
+    with pytest.raises(tvmop.DefinitionError, match=r"long: .* operations, and the limit is 100000"):
         tvmop.defop(long)(1.0)
     with pytest.raises(tvmop.DefinitionError, match="variants, and the limit is 4096"):
         tvmop.defop("wide", attrs={"a": range(99), "b": range(99)})(lambda x, a, b: x)

@@ -73,5 +73,5 @@ def test_bad_routines(body, message):
 
 
 def test_a_routine_needs_a_hand_written_gradient():
-    with pytest.raises(tvmop.DefinitionError, match="routine decayed has no derivative.*@op.backward"):
+    with pytest.raises(tvmop.DefinitionError, match=r"routine decayed has no derivative.*@op.backward"):
         as_op(decayed).vjp(np.ones(3), np.ones(3))

@@ -82,8 +82,7 @@ def test_a_scheduled_gather_is_still_checked():
 
 def test_what_a_schedule_cannot_do():
     def shared_sum(sch):
-        i, j, k = sch.get_loops(sch.get_sblock("compute"))
-        sch.bind(k, "threadIdx.x")
+        sch.bind(sch.get_loops(sch.get_sblock("compute"))[2], "threadIdx.x")
 
     with pytest.raises(tvmop.DefinitionError, match="only the outermost loops"):
         sqdist(shared_sum)(np.ones((2, 2)), np.ones((2, 2)))

@@ -108,5 +108,5 @@ def test_limits(device):
     with pytest.raises(ValueError, match=r"svdvals: x has shape \(3,\), but needs the 2 axes"):
         device.call(device.ops.svdvals, np.ones(3))
     if device.is_cuda:
-        with pytest.raises(ValueError, match="svdvals: on a GPU .* Move it to the CPU"):
+        with pytest.raises(ValueError, match=r"svdvals: on a GPU .* Move it to the CPU"):
             device.call(device.ops.svdvals, np.ones((300, 300)))

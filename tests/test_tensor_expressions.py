@@ -23,7 +23,10 @@ def count_loss(counts, r, logits):
 
 
 EXAMPLES = {
-    "sqdist": (lambda a, b: ((a[..., None, :] - b[..., None, :, :]) ** 2).sum(-1), [[(9, 21), (70, 21)], [(2, 1, 3, 4), (5, 2, 4)]]),
+    "sqdist": (
+        lambda a, b: ((a[..., None, :] - b[..., None, :, :]) ** 2).sum(-1),
+        [[(9, 21), (70, 21)], [(2, 1, 3, 4), (5, 2, 4)]],
+    ),
     "layer_norm": (
         lambda x, scale, shift: functional.layer_norm(x, x.shape[-1:]) * scale + shift,
         [[(37,)] * 3, [(300, 37), (37,), (37,)], [(5,), (2, 3, 5), (3, 5)]],
@@ -39,7 +42,7 @@ EXAMPLES = {
         [[(40, 13), np.arange(40) % 13]],
     ),
     "count_loss": (count_loss, [[(6, 5), (5,), (6, 5)], [(3, 6, 5), (5,), (6, 5)]]),
-}  # fmt: skip
+}
 
 
 def assert_matches_torch(op, reference, args, call=lambda function, *args: function(*args), factor=30):
@@ -91,8 +94,14 @@ PIECES = {
     "transpose": (topi.transpose, lambda x: x.mT),
     "flip": (lambda x: topi.flip(x, 1), lambda x: x.flip(-1)),
     "pad": (padded, lambda x: functional.pad(x, (2, 1), value=0.5)),
-    "stride": (lambda x: te.compute((x.shape[0], (x.shape[1] + 1) // 2), lambda i, j: x[i, 2 * j]), lambda x: x[..., ::2]),
-    "repeat": (lambda x: te.compute((x.shape[0], 2 * x.shape[1]), lambda i, j: x[i, j // 2]), lambda x: x.repeat_interleave(2, -1)),
+    "stride": (
+        lambda x: te.compute((x.shape[0], (x.shape[1] + 1) // 2), lambda i, j: x[i, 2 * j]),
+        lambda x: x[..., ::2],
+    ),
+    "repeat": (
+        lambda x: te.compute((x.shape[0], 2 * x.shape[1]), lambda i, j: x[i, j // 2]),
+        lambda x: x.repeat_interleave(2, -1),
+    ),
     "roll": (lambda x: te.compute(x.shape, lambda i, j: x[i, (j + 1) % x.shape[1]]), lambda x: x.roll(-1, -1)),
     "join": (lambda x: topi.concatenate([x, np.sin(x)], 1), lambda x: torch.cat([x, x.sin()], -1)),
     "centre": (lambda x: x - ops.mean(x, 0, keepdims=True) / 2, lambda x: x - x.mean(-2, keepdim=True) / 2),
@@ -105,8 +114,11 @@ PIECES = {
     "running sum": (running_sum, lambda x: x.cumsum(-1)),
     "relu": (lambda x: topi.nn.relu(x - 0.7) + x / 4, lambda x: (x - 0.7).relu() + x / 4),
     "distance": (lambda x: tensor_ops.sqdist(x, x / 2) / 9, lambda x: EXAMPLES["sqdist"][0](x, x / 2) / 9),
-    "norm": (lambda x: tensor_ops.layer_norm(x, ops.mean(x, 0), x), lambda x: functional.layer_norm(x, x.shape[-1:]) * x.mean(-2, keepdim=True) + x),
-}  # fmt: skip
+    "norm": (
+        lambda x: tensor_ops.layer_norm(x, ops.mean(x, 0), x),
+        lambda x: functional.layer_norm(x, x.shape[-1:]) * x.mean(-2, keepdim=True) + x,
+    ),
+}
 
 
 def composition(names):
@@ -176,6 +188,10 @@ def test_sizes_and_indices_are_like_python_numbers():
     )
     assert_same_bits(op(np.ones(3)), 1 / 3 + np.arange(3) / 3)
     assert op(np.ones(3, "float32")).dtype == np.float32
+
+
+def test_whole_tensors_compare_by_element():
+    assert_same_bits(vector_op(lambda x: np.where(x == 0, 5.0, x != 2))(np.arange(3.0)), [5.0, 1, 0])
 
 
 def test_tvm_is_unchanged_outside_a_definition():
@@ -282,9 +298,9 @@ def test_what_cannot_be_differentiated_names_its_stage():
 def test_bad_shapes():
     with pytest.raises(ValueError, match=r"sqdist: b must end in \(n,d\), where d is 3"):
         tensor_ops.sqdist(np.ones((2, 3)), np.ones((2, 4)))
-    with pytest.raises(ValueError, match="sqdist: the leading axes .* do not broadcast"):
+    with pytest.raises(ValueError, match=r"sqdist: the leading axes .* do not broadcast"):
         tensor_ops.sqdist(np.ones((2, 2, 3)), np.ones((3, 2, 3)))
-    with pytest.raises(ValueError, match="conv2d: .* would make a tensor of shape"):
+    with pytest.raises(ValueError, match=r"conv2d: .* would make a tensor of shape"):
         tensor_ops.conv2d(np.ones((1, 1, 1)), np.ones((1, 1, 9, 9)))
     with pytest.raises(IndexError, match="index 0 is out of range for axis 0 of x, whose size is 0"):
         vector_op(lambda x: x[0], "(n)->()")(np.ones(0))

@@ -20,10 +20,11 @@ if TYPE_CHECKING:
     from tvmop.runtime.tensor.sparse import RowSparse
     from tvmop.tensors.routine import routine, scatter_add
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
-    "BuildError", "DefinitionError", "GradientError", "Library", "LibraryError", "Op", "RowSparse", "Spec", "build", "check_grad",
-    "defop", "get_num_threads", "load", "ops", "philox", "rare", "routine", "scatter_add", "set_num_threads", "while_loop",
+    "BuildError", "DefinitionError", "GradientError", "Library", "LibraryError", "Op", "RowSparse", "Spec", "build",
+    "check_grad", "defop", "get_num_threads", "load", "ops", "philox", "rare", "routine", "scatter_add",
+    "set_num_threads", "while_loop",
 ]  # fmt: skip
 
 # Imported on first use: a program that only calls ops should not wait for the compiler.
@@ -31,7 +32,8 @@ _HOMES = {
     "build": "compiler.builder", "defop": "definition", "check_grad": "gradcheck", "while_loop": "language.loops",
     "rare": "language.value", "get_num_threads": "runtime.cpu.native", "set_num_threads": "runtime.cpu.native",
     "Library": "runtime.library", "load": "runtime.library", "Op": "runtime.op", "Spec": "runtime.spec",
-    "philox": "random", "RowSparse": "runtime.tensor.sparse", "routine": "tensors.routine", "scatter_add": "tensors.routine",
+    "philox": "random", "RowSparse": "runtime.tensor.sparse", "routine": "tensors.routine",
+    "scatter_add": "tensors.routine",
 }  # fmt: skip
 
 

@@ -25,7 +25,7 @@ def race(contenders: dict[str, Callable[[], object]]) -> dict[str, float]:
         for name, call in contenders.items():
             time.sleep(_PAUSE)
             repeats = max(1, int(2e-4 / _timed(call, 2)))
-            samples, deadline = [], time.perf_counter() + _SLICE
+            samples, deadline = list[float](), time.perf_counter() + _SLICE
             while len(samples) < 3 or time.perf_counter() < deadline:
                 samples.append(_timed(call, repeats))
             best[name] = min(best[name], median(samples))

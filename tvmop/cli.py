@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import tvmop
 from tvmop import promotion
@@ -37,11 +38,11 @@ def _show(options: argparse.Namespace) -> None:
 
 
 def _chosen(options: argparse.Namespace) -> list[tvmop.Op]:
-    library = tvmop.ops if options.library in (None, "builtin") else tvmop.load(options.library)
+    library: Any = tvmop.ops if options.library in (None, "builtin") else tvmop.load(options.library)
     for name in options.ops:
         if name not in dir(library):
             raise ValueError(f"there is no op {name!r} in {library}; see `tvmop list`")
-    return [getattr(library, name) for name in options.ops or library]  # type: ignore[attr-defined]
+    return [getattr(library, name) for name in options.ops or library]
 
 
 def _list(options: argparse.Namespace) -> None:

@@ -51,7 +51,8 @@ class Definition(JitOp):
         self.variant_count = len(formula.signatures) * prod(len(v) or 1 for v in formula.parameters.attrs.values())
         if self.variant_count > MAX_VARIANTS:
             raise DefinitionError(
-                f"{self.__name__}: its dtypes and attrs make {self.variant_count} variants, and the limit is {MAX_VARIANTS}"
+                f"{self.__name__}: its dtypes and attrs make {self.variant_count} variants, "
+                f"and the limit is {MAX_VARIANTS}"
             )
         for recording in self._recordings:
             recording.append(self)

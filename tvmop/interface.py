@@ -1,7 +1,7 @@
 """What callers see of an op. The language writes it, the manifest stores it, and the runtime reads it."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -39,7 +39,7 @@ class Parameters:
         name: str,
         arguments: Sequence[str],
         defaults: dict[str, Any],
-        attrs: dict[str, Sequence[Any]],
+        attrs: Mapping[str, Sequence[Any]],
         keyword_only: Sequence[str] = (),
     ) -> None:
         self.name, self.arguments, self.defaults = name, tuple(arguments), defaults

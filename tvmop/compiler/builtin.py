@@ -4,6 +4,7 @@ python -m tvmop.compiler.builtin FOLDER [--target cpu,cuda] [--isa all]
 """
 
 import argparse
+import gc
 import shutil
 from pathlib import Path
 
@@ -37,6 +38,7 @@ def main() -> None:
     parser.add_argument("--target", default="cpu")
     parser.add_argument("--isa")
     options = parser.parse_args()
+    gc.disable()  # the graphs live to the end, and collecting takes a third of the time of a rebuild
     isas = builder.instruction_sets(options.isa)
     options.folder.mkdir(parents=True, exist_ok=True)
     for isa in isas:

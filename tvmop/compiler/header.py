@@ -59,6 +59,7 @@ def _function(name: str, interface: Interface, variant: Variant, kernel: Kernel)
     yield f"/* {re.sub(r'(?<=[*/?])(?=[*/?])', ' ', summary)} */"  # nothing in it can end the comment
     yield f"void {kernel.symbol}(const int64_t *operands, int64_t rows, int64_t columns, int64_t wanted);"
     yield f"static inline void {name}(int64_t n, {', '.join(parameters)}) {{"
-    yield f"  const int64_t operands[] = {{{', '.join(f'(intptr_t){x}, 0, {dtypes.itemsize(d)}' for x, d in operands)}}};"
+    fields = (f"(intptr_t){x}, 0, {dtypes.itemsize(dtype)}" for x, dtype in operands)
+    yield f"  const int64_t operands[] = {{{', '.join(fields)}}};"
     yield f"  const int64_t wanted = {' | '.join(f'(int64_t)({x} != 0) << {k}' for k, x in enumerate(outputs))};"
     yield f"  if (wanted) {kernel.symbol}(operands, 1, n, wanted);\n}}\n"

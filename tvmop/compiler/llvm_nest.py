@@ -159,7 +159,8 @@ class _Emitter(NestEmitter, VectorEmitter):
             else:
                 pointer, how = ("ptr", "load") if spacing else (self._of("ptr"), "gather")
                 value = self._let(
-                    f"call {vector} @llvm.masked.{how}({pointer} align 1 {address}, {self._type('bool')} {mask}, {vector} {one})"
+                    f"call {vector} @llvm.masked.{how}({pointer} align 1 {address}, "
+                    f"{self._type('bool')} {mask}, {vector} {one})"
                 )
             self.assign(
                 result,

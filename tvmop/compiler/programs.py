@@ -1,7 +1,7 @@
 """Turns a traced op over tensors into the steps that the runtime plans with, and a unit for each of their kernels."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from tvmop import dtypes, tensor_abi
@@ -34,7 +34,7 @@ def _is_common(formula: TensorFormula, role: str) -> bool:
 
 
 def jobs_of(program: Program) -> tuple[dict[Job, Any], dict[Tensor, Tensor]]:
-    """The jobs in order, each with the library call that could replace it, and what each output and check has become."""
+    """The jobs in order, each with any library call that could replace it, and what the outputs and checks become."""
     wanted = [*filter(None, program.outputs), *(t for check in program.checks for t in (check.count, check.found))]
     fused = dict(zip(wanted, fusion.fuse(wanted), strict=True))
     jobs: dict[Job, Any] = {}
@@ -62,6 +62,7 @@ def lower(
     return own._replace(fallback=(extents, default)), more + units
 
 
+@lru_cache(maxsize=16)  # 16-bit variants share programs
 def _lower(
     formula: TensorFormula, program: Program, role: str, target: str, schedule: Any
 ) -> tuple[tensor_abi.Program, list[NestUnit]]:
@@ -74,9 +75,9 @@ def _lower(
         jobs, fused = jobs | dict.fromkeys(own), fused | stored
     across = formula.interface.arrangement in _ANY_AXIS and _is_common(formula, role)
     lowering = _Lowering(name, [CUDA] if target == "cuda" else [ALONG, ACROSS, STRIDED] if across else [ALONG])
-    inputs = tuple(x and lowering.number(x) for x in program.inputs)
+    inputs = tuple(None if x is None else lowering.number(x) for x in program.inputs)
     steps = tuple(lowering.step(job, library) for job, library in jobs.items())
-    outputs = tuple(y and lowering.number(fused[y]) for y in program.outputs)
+    outputs = tuple(None if y is None else lowering.number(fused[y]) for y in program.outputs)
     checks = tuple(
         tensor_abi.Check(
             lowering.number(fused[c.count]),
@@ -160,7 +161,7 @@ def _scatters_rows(source: Any) -> bool:
     )
 
 
-def _combiners_for(job: Job) -> list[tuple[str, str, str]]:
+def _combiners_for(job: Job) -> list[tuple[Any, str, str]]:
     dtype, combiner = job.outputs[0].dtype, getattr(job.source, "combiner", None)
     summing = job.may_sum_batch and not job.source.scatters
     return [(combiner, dtype, dtype)] * bool(combiner) + [

@@ -8,10 +8,10 @@ from tvmop.language.graph import Node
 from tvmop.language.value import builtins
 
 _FUNCTIONS = {
-    "add": "add", "sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative", "abs": "abs", "sqrt": "sqrt",
-    "floor": "floor", "ceil": "ceil", "trunc": "trunc", "rint": "rint", "copysign": "copysign", "select": "where",
-    "rare": "where", "lt": "less", "le": "less_equal", "eq": "equal", "ne": "not_equal", "and": "bitwise_and",
-    "or": "bitwise_or", "xor": "bitwise_xor",
+    "add": "add", "sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative", "abs": "abs",
+    "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "trunc": "trunc", "rint": "rint", "copysign": "copysign",
+    "select": "where", "rare": "where", "lt": "less", "le": "less_equal", "eq": "equal", "ne": "not_equal",
+    "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
 }  # fmt: skip
 
 

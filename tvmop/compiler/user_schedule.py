@@ -107,7 +107,7 @@ class _Nests(Reader):
     def opaque(self, args: list[Any]) -> Value:
         node, leaves = self.bodies[args[1].value]
         return Value(
-            *graph.substitute([node], {leaf: self.read(arg).node for leaf, arg in zip(leaves, args[2:], strict=True)})
+            graph.substitute([node], {leaf: self.read(arg).node for leaf, arg in zip(leaves, args[2:], strict=True)})[0]
         )
 
     def load(self, source: Any, positions: list[Value]) -> Value:

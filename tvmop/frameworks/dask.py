@@ -103,6 +103,8 @@ def _positions(own: Positions, operands: Sequence[Any]) -> Any:
 def _blockwise(op: Op, k: int, spec: Any, arrays: Sequence[Any], attrs: dict[str, Any]) -> Any:
     """Result k. Leading axes keep their chunks, and the axes of a signature are joined into one."""
     shapes = [None if x is None else np.shape(x) for x in arrays]
+    leading: Any
+    own: Any
     leading, own = (
         [[(axis,) for axis in range(len(shape or ()))] for shape in shapes],
         [(axis,) for axis in range(len(spec.shape))],

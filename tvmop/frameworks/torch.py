@@ -14,7 +14,7 @@ from tvmop.frameworks.torch_autograd import is_followed
 from tvmop.runtime.cuda import dlpack
 from tvmop.runtime.cuda.space import CudaSpace
 from tvmop.runtime.layout import Shape
-from tvmop.runtime.op import Op, torch_calls
+from tvmop.runtime.op import Op
 from tvmop.runtime.spaces import Array, Space
 
 _Tensor, _from_numpy = torch.Tensor, torch.from_numpy
@@ -56,9 +56,6 @@ def _exported(result: Any) -> Any:
     if result is None or type(result) is tuple:
         return result and tuple(map(_exported, result))
     return _from_numpy(np.asarray(result))
-
-
-torch_calls[_Tensor] = call
 
 
 def space_of(operands: Sequence[Any]) -> Space:

@@ -7,7 +7,7 @@ import os
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from tvmop import dtypes
 from tvmop.errors import DefinitionError
@@ -16,6 +16,7 @@ from tvmop.language import autodiff, graph
 from tvmop.language.graph import Function
 
 _PACKAGE = os.path.dirname(dtypes.__file__) + os.sep
+_pushforward = lru_cache(maxsize=16)(autodiff.pushforward)  # 16-bit variants have float32's graph
 
 
 class Formula:
@@ -39,7 +40,7 @@ class Formula:
         inputs = graph.parameters(types)
         args, given = inputs[: len(function.inputs)], dict(zip(moving, inputs[len(function.inputs) :], strict=True))
         with blaming(self.interface.name):
-            tangents = autodiff.pushforward(function, args, [given.get(i) for i in range(len(args))])
+            tangents = _pushforward(function, args, tuple(given.get(i) for i in range(len(args))))
         graded = graded_outputs(self.interface.variants)
         found = [autodiff.or_zero(tangents[i], _gradient_type(function.outputs[i].dtype)) for i in graded]
         return Function(types, (*function.outputs, *found))

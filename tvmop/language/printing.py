@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from tvmop.language import graph
 from tvmop.language.graph import Node
@@ -20,7 +21,7 @@ _LONG = 60
 class Printer:
     """`names` holds what nodes and tensors are called. It gains a name for each that needs one."""
 
-    def __init__(self, names: dict[object, str] | None = None) -> None:
+    def __init__(self, names: dict[Any, str] | None = None) -> None:
         self.names = names or {}
         self._counts: Counter[str] = Counter()
 

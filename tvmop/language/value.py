@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import cache
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -246,9 +247,14 @@ def lift(operand: Any, dtype: str | None = None) -> Value:
 
 
 def promote(*operands: Any) -> list[Value]:
-    signatures = tuple((dtype,) * len(operands) for dtype in _EVERY_DTYPE)
-    dtype = _EVERY_DTYPE[promotion.select_signature("arithmetic", signatures, kinds_of(operands))]
+    dtype = _common_dtype(kinds_of(operands))
     return [lift(operand, dtype) for operand in operands]
+
+
+@cache
+def _common_dtype(kinds: tuple[promotion.Given, ...]) -> str:
+    signatures = tuple((dtype,) * len(kinds) for dtype in _EVERY_DTYPE)
+    return _EVERY_DTYPE[promotion.select_signature("arithmetic", signatures, kinds)]
 
 
 def instruction(op: str, *operands: Any, attr: Any = None) -> Value:

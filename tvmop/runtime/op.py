@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from importlib import import_module
 from itertools import count
@@ -22,7 +22,6 @@ from tvmop.runtime.overloads import Overloads
 # While the product of the operands' sizes is below this, NumPy's dispatch is quicker than a plan of our own.
 _SMALL = 1 << 18
 _PLAIN_WRT = (type(None), list, tuple, int, str)
-torch_calls: dict[type, Callable[..., Any]] = {}  # filled by the bridge, since an import takes as long as a small call
 _tokens = count()
 
 
@@ -114,14 +113,13 @@ class Op:
                             return result
                     except (TypeError, ValueError, OverflowError):
                         pass  # the general path knows more cases, and words its errors better
-        if args and type(args[0]) in torch_calls:
-            return torch_calls[type(args[0])](self, args, kwargs)
         key = replay.key_of("call", args, kwargs)
         if key is None:
-            if any(hasattr(type(x), "__torch_function__") for x in (*args, *kwargs.values())):
-                from tvmop.frameworks.torch import call  # a statement, which torch.compile can follow
+            for operand in (*args, *kwargs.values()) if kwargs else args:
+                if hasattr(type(operand), "__torch_function__"):
+                    import tvmop.frameworks.torch as bridge  # a statement, which torch.compile can follow
 
-                return call(self, args, kwargs)
+                    return bridge.call(self, args, kwargs)
         elif (known := self.replays.get(key)) and (result := known(args)) is not replay.FAILED:
             return result
         return self.call_in_full(key, args, kwargs)
@@ -196,7 +194,7 @@ class _Mapped(Op):
 def _are_alike(args: Sequence[Any]) -> bool:
     """Whether the ufunc is as quick as a plan: NumPy would pass these operands to its loop whole, or they are few."""
     first = args[0]
-    for arg in args:
-        if type(arg) is not ndarray or arg.shape != first.shape:
+    for arg in args[1:]:
+        if type(arg) is not ndarray or type(first) is not ndarray or arg.shape != first.shape:
             return False
     return first.size < 1 << 15 or all(arg.dtype is first.dtype and arg.flags.c_contiguous for arg in args)

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 from tvmop.runtime.layout import Shape
 
 SHIFT = 3  # a position is its element's offset in bytes, shifted by this
 
 
-class Counting(NamedTuple):
+@dataclass(frozen=True)
+class Counting:
     """Stands for the dtype, so that plans know the operand by its layout."""
 
     start: int  # in bytes
-
-    itemsize = 1 << SHIFT  # type: ignore[misc]
-    isnative = True  # type: ignore[misc]
+    itemsize = 1 << SHIFT
+    isnative = True
 
     def __str__(self) -> str:
         return "uint64"

@@ -29,7 +29,7 @@ class Sampler(Op):
         own, options = self.core.interface, dict.fromkeys(_OPTIONS, ())
         parameters = Parameters(
             own.name, own.parameters.arguments[:-_SOURCE], {"scale": 1.0, **_OPTIONS}, options, list(options)
-        )  # type: ignore[arg-type]
+        )
         variants = tuple(Variant((), variant.inputs[:-_SOURCE], variant.outputs) for variant in own.variants)
         return own._replace(parameters=parameters, variants=variants)
 
@@ -53,9 +53,8 @@ class Sampler(Op):
 
     def _natural(self, name: str, value: Any) -> int:
         if not hasattr(value, "__index__") or isinstance(value, bool):
-            raise TypeError(
-                f"{self.__name__}: {name} must be an integer{', or a numpy.random.Generator' * (name == 'seed')}, not {value!r}"
-            )
+            other = ", or a numpy.random.Generator" if name == "seed" else ""
+            raise TypeError(f"{self.__name__}: {name} must be an integer{other}, not {value!r}")
         if not 0 <= operator.index(value) < 1 << 64:
             raise ValueError(f"{self.__name__}: {name} must be from 0 to 2**64 - 1, not {value}")
         return operator.index(value)

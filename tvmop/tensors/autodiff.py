@@ -123,7 +123,7 @@ def unless_zero(upstream: Value, share: Value) -> Value:
     """`share` of a gradient, but 0 for NaN where `upstream` is 0. So what nothing depends on spoils nothing."""
     dtype = share.node.dtype
     call = graph.make("call", graph.TUPLE, graph.cast(upstream.node, dtype), share.node, attr=_HIDING[dtype])
-    return Value(*graph.items(call, [dtype]))
+    return Value(graph.items(call, [dtype])[0])
 
 
 def _send(stage: Stage, load: Node, value: Node, domain: Batch) -> Tensor:
@@ -147,7 +147,7 @@ def _accumulate(
         return tensor.stage(name, shape, kept, positions, value, "sum", domain)
     unsure = [a for a in kept if not prover.is_inside(solved[a], extent(a), targets)]
     reached = indices.every(indices.inside(solved[axis], extent(axis)) for axis in unsure)
-    gathered = where(reached, Value(*graph.substitute([value], solved)), 0)
+    gathered = where(reached, Value(graph.substitute([value], solved)[0]), 0)
     return tensor.stage(name, shape, targets, targets, gathered.node, None, domain)
 
 

@@ -165,6 +165,8 @@ def _install() -> None:
     for name, method in vars(Operators).items():
         if callable(method):
             _override(te.Tensor, name, method)
+    for name in "__eq__", "__ne__":  # TVM's compare the tensors themselves, and give a plain False
+        _override(te.Tensor, name, getattr(Value, name))
     _override(te.Tensor, "__getitem__", lambda foreign, positions: _Row(foreign, ())[positions])
     _override(te.Tensor, "__call__", lambda foreign, *positions: _translator().tensor(foreign)[positions])
     for expression in tvm.ir.expr.ExprOperand, tirx.expr.ExprOp:

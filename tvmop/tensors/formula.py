@@ -36,6 +36,7 @@ class TensorFormula(Formula):
     def gradient(self) -> TensorGradient:
         return TensorGradient(self)
 
+    @cache  # noqa: B019 (formulas live as long as their ops)
     def pulled_back(self, variant: Variant) -> Program:
         """(a gradient per graded output, inputs...) -> (a gradient per differentiable input, outputs...)."""
         forward, moving = self.program(variant), self.interface.differentiable
@@ -55,6 +56,7 @@ class TensorFormula(Formula):
         outputs = (*(x and gradients[x] for x in sources), *forward.outputs[: len(variant.outputs)])
         return Program((*grads, *forward.inputs), outputs, like, forward.checks)
 
+    @cache  # noqa: B019
     def pushed_forward(self, variant: Variant) -> Program:
         """(inputs..., a tangent per differentiable input) -> (outputs..., a tangent per graded output).
 
@@ -80,7 +82,6 @@ class TensorGradient(TensorFormula, Gradient):
 
     _forward: TensorFormula
 
-    @cache  # noqa: B019 (formulas live as long as their ops)
     def program(self, variant: Variant) -> Program:
         return self._forward.pulled_back(self._origin[variant])
 

@@ -19,7 +19,8 @@ _BY_PRODUCT_OF = {"svdvals": ("svd", 1)}
 def fuse(outputs: Sequence[Tensor]) -> list[Tensor]:
     """The same outputs, from stages and routines alone."""
     outputs = without_rules(outputs, {})
-    outputs = without_rules(outputs, _by_products(outputs))
+    if by_products := _by_products(outputs):
+        outputs = without_rules(outputs, by_products)
     ordered = list(tensor.walk(outputs))
     sources: dict[Tensor, Stage | Routine] = {}
     for owner in reversed(ordered):
@@ -30,7 +31,10 @@ def fuse(outputs: Sequence[Tensor]) -> list[Tensor]:
             sources[owner] = owner.source
     done = {owner: owner for owner in ordered if owner.source is None}
     for owner, source in reversed(sources.items()):
-        done |= {} if owner in done else remade(owner, source, done)
+        if source is owner.source and all(done[read] is read for read in source.inputs):
+            done.setdefault(owner, owner)
+        elif owner not in done:
+            done |= remade(owner, source, done)
     return [done[output] for output in outputs]
 
 

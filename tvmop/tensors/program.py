@@ -18,7 +18,7 @@ from tvmop.tensors.tensor import Shape, Stage, Tensor
 class Check(NamedTuple):
     """An index that only a call can check. `found` has it where it is out of range, and IN_RANGE elsewhere."""
 
-    count: Tensor
+    count: Tensor  # type: ignore[assignment]
     found: Tensor
     origin: str
     description: str
@@ -70,8 +70,10 @@ def without_rules(outputs: Sequence[Tensor], replacements: dict[Tensor, Tensor])
     for owner in tensor.walk(outputs, replacements):
         if isinstance(owner.source, Custom):
             done[owner] = done[owner.source.values[owner.position]]
+        elif all(done[read] is read for read in owner.inputs):
+            done[owner] = owner
         elif owner not in done:
-            done |= remade(owner, owner.source, done) if owner.source else {owner: owner}
+            done |= remade(owner, owner.source, done)
     return [tensor.rebatched(done[output], output.batch, output.batch) for output in outputs]
 
 

@@ -1,5 +1,6 @@
 """Reads TVM's scalar expressions into the scalar graph, where arithmetic is IEEE's and the math is tvmop's."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -26,15 +27,15 @@ def _extreme(name: str, of_indices: Callable[[Any, Any], Value]) -> Callable[[Va
 
 
 _BINARY: dict[str, Callable[..., Value]] = {
-    "Add": Value.__add__, "Sub": Value.__sub__, "Mul": Value.__mul__,
-    "FloorDiv": Value.__floordiv__, "FloorMod": Value.__mod__,
+    "Add": operator.add, "Sub": operator.sub, "Mul": operator.mul,
+    "FloorDiv": operator.floordiv, "FloorMod": operator.mod,
     "Div": lambda a, b: a / b if a.is_float else _truncated(a, b),
     "Mod": lambda a, b: instruction("rem", a, b) if a.is_float else a - b * _truncated(a, b),
     "Min": _extreme("minimum", indices.least), "Max": _extreme("maximum", indices.greatest),
-    "EQ": Value.__eq__, "NE": Value.__ne__, "LT": Value.__lt__, "LE": Value.__le__,
-    "GT": Value.__gt__, "GE": Value.__ge__, "And": Value.__and__, "Or": Value.__or__,
-    "BitwiseAnd": Value.__and__, "BitwiseOr": Value.__or__, "BitwiseXor": Value.__xor__,
-    "LShift": Value.__lshift__, "RShift": Value.__rshift__,
+    "EQ": operator.eq, "NE": operator.ne, "LT": operator.lt, "LE": operator.le,
+    "GT": operator.gt, "GE": operator.ge, "And": operator.and_, "Or": operator.or_,
+    "BitwiseAnd": operator.and_, "BitwiseOr": operator.or_, "BitwiseXor": operator.xor,
+    "LShift": operator.lshift, "RShift": operator.rshift,
 }  # fmt: skip
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "if_then_else": where, "likely": lambda condition: condition, "exp10": lambda x: 10**x,
@@ -117,8 +118,8 @@ class Reader:
             raise DefinitionError(
                 "a reduction must be a sum, product, max or min of one value; for others use tvmop.routine"
             )
-        term = self.read(expression.source[0])
-        term = where(self.read(expression.condition), term, identity(combiner, term.node.dtype)).node
+        source = self.read(expression.source[0])
+        term = where(self.read(expression.condition), source, identity(combiner, source.node.dtype)).node
         axes: list[Any] = []
         for variable in reversed(expression.axis):
             axis = indices.new_axis(self.read(variable.dom.extent))

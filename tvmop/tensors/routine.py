@@ -167,7 +167,8 @@ def _check(
             for axis, (position, size) in enumerate(zip(load.args, load.attr.shape, strict=True)):
                 if not prover.is_inside(position, size, axes, given):
                     raise DefinitionError(
-                        f"{name}: the index of axis {axis} of {load.attr.name} may be out of range; bound it with np.clip"
+                        f"{name}: the index of axis {axis} of {load.attr.name} may be out of range; "
+                        "bound it with np.clip"
                     )
         _check(
             name, statement.body, inner, results, seen, (*given, *statement.nodes) if statement.kind == "if" else given

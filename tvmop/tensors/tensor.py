@@ -28,8 +28,6 @@ from tvmop.tensors.indices import axes_in, extent, index, new_axis, nodes_of
 
 Batch = frozenset[int]
 Shape = tuple[Node, ...]
-_OPERATORS = "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()
-_REDUCTIONS = ("sum", "mean", "prod", "max", "min", "var")
 
 
 class Source(Protocol):
@@ -70,12 +68,34 @@ class Stage:
         return tuple(dict.fromkeys(load.attr for load in self.loads))
 
 
+def _borrowed(*names: str) -> list[Any]:
+    return [getattr(Value, name) for name in names]
+
+
+def _method(name: str) -> Any:
+    return lambda *args, **kwargs: builtin(name)(*args, **kwargs)
+
+
 class Operators:
     """What a whole tensor can do in a definition. TVM's tensors borrow these."""
 
     __array_ufunc__ = Value.__array_ufunc__
     __tvmop_apply__ = Value.__tvmop_apply__
     clip = Value.clip
+    __add__, __radd__ = _borrowed("__add__", "__radd__")
+    __sub__, __rsub__ = _borrowed("__sub__", "__rsub__")
+    __mul__, __rmul__ = _borrowed("__mul__", "__rmul__")
+    __truediv__, __rtruediv__ = _borrowed("__truediv__", "__rtruediv__")
+    __floordiv__, __rfloordiv__ = _borrowed("__floordiv__", "__rfloordiv__")
+    __mod__, __rmod__ = _borrowed("__mod__", "__rmod__")
+    __pow__, __rpow__ = _borrowed("__pow__", "__rpow__")
+    __and__, __rand__ = _borrowed("__and__", "__rand__")
+    __or__, __ror__ = _borrowed("__or__", "__ror__")
+    __xor__, __rxor__ = _borrowed("__xor__", "__rxor__")
+    __lshift__, __rlshift__ = _borrowed("__lshift__", "__rlshift__")
+    __rshift__, __rrshift__ = _borrowed("__rshift__", "__rrshift__")
+    __lt__, __le__, __gt__, __ge__ = _borrowed("__lt__", "__le__", "__gt__", "__ge__")
+    sum, mean, prod, max, min, var = map(_method, ("sum", "mean", "prod", "max", "min", "var"))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function in (np.where, np.select, np.clip):
@@ -110,12 +130,6 @@ class Operators:
 
     def astype(self, dtype: Any) -> Any:
         return self.__tvmop_map__(lambda value: value.astype(dtype), [self])
-
-
-for _name in (*_OPERATORS, *(f"r{name}" for name in _OPERATORS), "lt", "le", "gt", "ge"):
-    setattr(Operators, f"__{_name}__", getattr(Value, f"__{_name}__"))
-for _name in _REDUCTIONS:
-    setattr(Operators, _name, lambda *args, _name=_name, **kwargs: builtin(_name)(*args, **kwargs))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -98,7 +98,7 @@ def _expansion(side: Side) -> Value:
     for k in range(1, _ORDERS + 1):
         square.append((skew * u[k - 1] - (square[k - 2] / (a + b) if k > 1 else 0)) * (2 / (k + 2)))
         u.append((square[k] - sum(u[j] * u[k - j] for j in range(1, k))) / 2)
-        reciprocal.append(-sum(u[j] * reciprocal[k - j] for j in range(1, k + 1)))
+        reciprocal.append(-sum((u[j] * reciprocal[k - j] for j in range(1, k)), u[k]))
     moments, power = (
         [sqrt(pi / 2) * builtin("erfcx")(-z * sqrt(0.5)), -one],
         one,

@@ -129,7 +129,7 @@ def _uniform(a: Value, x: Value, precise: bool) -> Value:
 
 
 def small_complement(log_leading: Value, a: Value, ratio: Callable[[Value], Value], precise: bool) -> Value:
-    """1 - leading * (1 + a * sum(t_n / (a + n))), with t_n = t_(n-1) * ratio(n), for an a so small that this cancels."""
+    """1 - leading * (1 + a * sum(t_n / (a + n))), with t_n = t_(n-1) * ratio(n), for an a so small that it cancels."""
 
     def step(n: Value, term: Value, total: Value) -> tuple[Value, ...]:
         term = term * ratio(n)

@@ -185,7 +185,7 @@ class CpuPlanner(Planner):
             operands = [self.views.get(tensor, tensor) for tensor in (*step.writes, *step.reads)]
             uses.append(_Use(step, self._schedule(step), *sizes, self._work(step), space, operands))
             if step.scatters:
-                self.zero(operands[0])
+                self.zero(self.views[step.writes[0]])
         _Phase(self, self.batch_shape(steps[0].domain), self.lanes, uses).add()
         for source, target in copies:
             self.copy(source, target)

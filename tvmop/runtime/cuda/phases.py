@@ -6,9 +6,10 @@ join the parts. Only scatters use atomics, so everything else gives the same bit
 
 from array import array as words
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import product
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,8 @@ _MAX_WORKSPACE = 1 << 28
 _MAX_SVD = 256**3
 
 
-class _Launch(NamedTuple):
+@dataclass(frozen=True)
+class _Launch:
     image: int
     symbol: str
     blocks: int

@@ -77,6 +77,7 @@ def matmul(a: Layout, b: Layout) -> Arranged:
     if batch is None or a.shape[-1] != b.shape[-2:][0]:
         raise ValueError(f"a has shape {a.shape} and b has shape {b.shape}, which do not fit (...,m,k),(...,k,n)")
     shape, first = (*batch, *a.shape[-2:-1], *b.shape[1:][-1:]), len(a.shape) - 1
+    left: Groups
     if len(b.shape) <= 2 or not first:  # one matrix on the right: the whole stack on the left is its rows
         outer = len(batch) if len(b.shape) > 2 else 0
         left, rows = (tuple(range(first)), (first,)), (*singly(outer), tuple(range(outer, outer + first)))

@@ -127,9 +127,10 @@ class TensorCall(Arguments):
         position = np.unravel_index(np.argmax(found != shapes.IN_RANGE), found.shape)
         leading = len(self.binding.batch)
         shown = [int(i) for axis, i in enumerate(position) if axis >= leading or found.shape[axis] > 1]
+        place = (f" at position {shown}" if shown else "") + (check.origin and f" of {check.origin}")
         return IndexError(
-            f"{self.name}: index {found[position]}{f' at position {shown}' if shown else ''}{check.origin and f' of {check.origin}'} is out of range for "
-            f"{check.description}, whose size is {self.binding.evaluate(check.size)}"
+            f"{self.name}: index {found[position]}{place} is out of range for {check.description}, "
+            f"whose size is {self.binding.evaluate(check.size)}"
         )
 
     def deliver(self, loaded: Loaded, result: Array, target: Array, accumulate: bool = False) -> Array:

@@ -1,8 +1,9 @@
-"""What a call needs on any target: which steps run, where each tensor lives, and which operands must be copied first."""
+"""What a call needs on any target: which steps run, where each tensor lives, and what must be copied first."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from math import prod
 from typing import Any, NamedTuple
 
@@ -64,9 +65,7 @@ def _regrouped(view: View, groups: Groups) -> View | None:
     shape, strides = [], []
     for group in groups:
         axes = [axis for axis in group if view.shape[axis] != 1]
-        if 0 not in view.shape and any(
-            view.strides[a] != view.strides[b] * view.shape[b] for a, b in zip(axes, axes[1:], strict=False)
-        ):
+        if 0 not in view.shape and any(view.strides[a] != view.strides[b] * view.shape[b] for a, b in pairwise(axes)):
             return None
         shape.append(prod(view.shape[axis] for axis in axes))
         strides.append(view.strides[axes[-1]] if axes else 0)
@@ -148,7 +147,7 @@ class Planner:
         return target
 
     def _live_steps(self, given: set[int], wanted: set[int]) -> tuple[list[Step], set[int]]:
-        steps, needed = [], set(wanted)
+        steps, needed = list[Step](), set(wanted)
         for step in reversed(self.program.steps):
             if not (needed - given).isdisjoint(step.writes):
                 steps.insert(0, step)

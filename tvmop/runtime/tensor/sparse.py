@@ -59,7 +59,7 @@ def row_scatter(program: Program, tensor: int) -> Step | None:
 
 
 def gather_rows(call: TensorCall, loaded: Loaded, position: int, dtype: np.dtype, read: dict[int, Array]) -> RowSparse:
-    """The dense gradient's own last steps, on a table that has only the rows in use. `read` is what its scatter reads."""
+    """The dense gradient's last steps, on a table of only the rows in use. `read` is what its scatter reads."""
     program, space = loaded.program, call.space
     tensor = program.outputs[position - len(program.inputs)]
     step, shape = row_scatter(program, tensor), call.shape(loaded, position)  # type: ignore[arg-type]
