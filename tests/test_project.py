@@ -25,6 +25,7 @@ LAYERS = {
     "runtime": [],
     "frameworks": ["runtime"],
 }
+EXCEPTIONS = {"builtin.py": "registry", "op.py": "frameworks"}  # the second when a call meets a tensor
 
 
 @pytest.mark.parametrize("page", [name for name, blocks in PAGES.items() if blocks])
@@ -47,5 +48,5 @@ def imported_parts(path):
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_run_one_way(layer):
     for path in (ROOT / "tvmop" / layer).rglob("*.py"):
-        allowed = {layer, *LAYERS[layer], *["registry"] * (path.name == "builtin.py")}
+        allowed = {layer, *LAYERS[layer], EXCEPTIONS.get(path.name)}
         assert set(imported_parts(path)) & {*LAYERS, "tvm"} <= allowed, path

@@ -63,8 +63,13 @@ def test_the_distribution(device, alpha, dtype):
         > 1e-3
     )
     assert_close(x.astype(dtype), np.exp(log_x), 2 * max(8, abs(log_x[x > 0]).max()))
-    for values, mean in (x, alpha), ((x - alpha) ** 2, alpha), (log_x, special.digamma(alpha)), (slope, 1):
-        assert abs(values.mean() - mean) < 4.5 * values.std() / np.sqrt(count)
+    for values, mean, variance in [  # a sample understates the variance of a heavy tail
+        (x, alpha, alpha),
+        ((x - alpha) ** 2, alpha, 2 * alpha**2 + 6 * alpha),
+        (log_x, special.digamma(alpha), special.polygamma(1, alpha)),
+        (slope, 1, slope.var()),
+    ]:
+        assert abs(values.mean() - mean) < 4.5 * np.sqrt(variance / count)
 
 
 def test_neighbours_are_uncorrelated():

@@ -10,15 +10,15 @@ from torch.compiler import is_dynamo_compiling
 
 from tvmop import dtypes
 from tvmop.frameworks import torch_autograd
-from tvmop.frameworks.torch_autograd import is_followed
+from tvmop.frameworks.torch_autograd import as_tensors, guest, is_followed, is_transforming
 from tvmop.runtime.cuda import dlpack
 from tvmop.runtime.cuda.space import CudaSpace
 from tvmop.runtime.layout import Shape
-from tvmop.runtime.op import Op
+from tvmop.runtime.op import SHORTCUTS, Op
 from tvmop.runtime.spaces import Array, Space
 
 _Tensor, _from_numpy = torch.Tensor, torch.from_numpy
-_dispatch_modes, _is_transforming = torch._C._len_torch_dispatch_stack, torch._C._are_functorch_transforms_active
+_dispatch_modes = torch._C._len_torch_dispatch_stack
 
 
 def call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -26,14 +26,20 @@ def call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if (
         not is_dynamo_compiling()
         and forward_ad._current_level < 0
-        and not (_dispatch_modes() or _is_transforming() or (kwargs and _has_arrays(kwargs)))
+        and not (_dispatch_modes() or is_transforming() or (kwargs and _has_arrays(kwargs)))
     ):
+        arrays = []
         try:
-            arrays = [x.numpy() if type(x) is _Tensor and not x.requires_grad else _NUMBERS[type(x)](x) for x in args]
+            for x in args:
+                arrays.append(x.numpy() if type(x) is _Tensor and not x.requires_grad else _NUMBERS[type(x)](x))  # noqa: PERF401
         except (KeyError, TypeError, RuntimeError):
             return op.call_in_full(None, args, kwargs)
-        result = op(*arrays, **kwargs)
-        return _from_numpy(result) if type(result) is np.ndarray else _exported(result)
+        guest.value = True
+        try:
+            result = op(*arrays, **kwargs) if kwargs else op.__call__(*arrays)
+        finally:
+            guest.value = False
+        return _from_numpy(result) if type(result) is np.ndarray else as_tensors(result)
     return call_in_full(op, args, kwargs)
 
 
@@ -46,16 +52,11 @@ def call_in_full(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 _NUMBERS = {int: int, float: float}
+SHORTCUTS.update(dict.fromkeys((torch.Tensor, torch.nn.Parameter), call))
 
 
 def _has_arrays(kwargs: dict[str, Any]) -> bool:
     return any(hasattr(value, "shape") or name == "out" for name, value in kwargs.items())
-
-
-def _exported(result: Any) -> Any:
-    if result is None or type(result) is tuple:
-        return result and tuple(map(_exported, result))
-    return _from_numpy(np.asarray(result))
 
 
 def space_of(operands: Sequence[Any]) -> Space:

@@ -13,10 +13,15 @@ from torch.autograd import forward_ad
 
 from tvmop import dtypes
 from tvmop.frameworks.application import ARRAY, Application, is_float
+from tvmop.runtime.cpu import native
 from tvmop.runtime.op import Op
+from tvmop.runtime.tensor.sparse import RowSparse
 
+_NUMPY_HAS = {getattr(torch, name) for name in dtypes.ALL} - {torch.bfloat16}
+guest = native.guest_switch(torch._C.__file__)
 _recorded: dict[str, Application] = {}
 _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
+is_transforming = torch._C._are_functorch_transforms_active
 
 
 def is_followed(operand: Any) -> bool:
@@ -38,7 +43,7 @@ def _is_symbolic(tensor: Any) -> bool:
 def call(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
     operands = [torch.tensor(x) if isinstance(x, np.ndarray | list | tuple) else x for x in operands]
     application, tensors = Application.of(op, "call", operands, attrs, torch.Tensor)
-    return application.packed(_Apply.apply(application, *tensors), operands)
+    return application.packed(_followed(application, *tensors), operands)
 
 
 def recorded(application: Application) -> str:
@@ -49,13 +54,23 @@ def recorded(application: Application) -> str:
 
 
 def _run(application: Application, tensors: Sequence[Any]) -> list[Any]:
-    with torch.no_grad():
-        found = application.run([x.detach() for x in tensors])
-    return [x if isinstance(x, torch.Tensor) else _sparse(x) for x in found]
+    """Calls on NumPy's arrays are remembered, and so start sooner."""
+    as_numpy = all(x.is_cpu and x.dtype in _NUMPY_HAS and x.layout is torch.strided for x in tensors)
+    arrays = [x.numpy(force=True) if as_numpy else x.detach() for x in tensors]
+    guest.value = True
+    try:
+        return list(map(as_tensors, application.run(arrays)))
+    finally:
+        guest.value = False
 
 
-def _sparse(rows: Any) -> Any:
-    return torch.sparse_coo_tensor(rows.rows[None], rows.values, rows.shape, is_coalesced=True, check_invariants=False)
+def as_tensors(result: Any) -> Any:
+    if result is None or isinstance(result, torch.Tensor):
+        return result
+    if isinstance(result, RowSparse):
+        rows, values = as_tensors(result.rows), as_tensors(result.values)
+        return torch.sparse_coo_tensor(rows[None], values, result.shape, is_coalesced=True, check_invariants=False)
+    return tuple(map(as_tensors, result)) if type(result) is tuple else torch.from_numpy(np.asarray(result))
 
 
 @torch.library.custom_op("tvmop::apply", mutates_args=())
@@ -113,16 +128,32 @@ class _Apply(torch.autograd.Function):
         ]
         derived, arrays = Application.of(own.op, "jvp", [*own.filled(tensors), *given], own.attrs, torch.Tensor)
         interface = own.op.interface
-        again = torch._C._are_functorch_transforms_active() or any(x.requires_grad for x in arrays)
+        again = is_transforming() or any(x.requires_grad for x in arrays)
         plain = not again or interface.forms or len(context.floats) > 1 or all(t is None for t in given)
         with forward_ad._set_fwd_grad_enabled(True):  # PyTorch turns it off here, and an outer jvp would get zeros
-            found = iter(_Apply.apply(derived, *arrays) if plain else derived.through_gradient_op(arrays))
+            found = iter(_followed(derived, *arrays) if plain else derived.through_gradient_op(arrays))
         return tuple(next(found) if has_tangent else None for has_tangent in context.floats)
 
     @staticmethod
     def vmap(_: Any, axes: Any, application: Application, *tensors: Any) -> Any:
-        results = application.mapped(tensors, axes[1:], torch, _Apply.apply)
+        results = application.mapped(tensors, axes[1:], torch, _followed)
         return tuple(results), (0,) * len(results)
+
+
+class _Untransformed(_Apply):
+    """The older form of a Function, which torch.func cannot use. It does not inspect a signature in every call."""
+
+    setup_context = staticmethod(torch.autograd.Function.setup_context)  # type: ignore[assignment]
+
+    @staticmethod
+    def forward(context: Any, *inputs: Any) -> tuple[Any, ...]:  # type: ignore[override]
+        output = _Apply.forward(*inputs)
+        _Apply.setup_context(context, inputs, output)
+        return output
+
+
+def _followed(application: Application, *tensors: Any) -> Any:
+    return (_Apply if is_transforming() else _Untransformed).apply(application, *tensors)
 
 
 def _require_call(application: Application) -> None:
@@ -145,7 +176,7 @@ def _gradients(own: Application, tensors: Sequence[Any], needed: Sequence[bool],
     if torch.is_grad_enabled():  # the gradient may be differentiated in turn
         found = derived.through_gradient_op(arrays)
     else:
-        found = _Apply.apply(derived, *arrays) if any(map(is_followed, arrays)) else _run(derived, arrays)
+        found = _followed(derived, *arrays) if any(map(is_followed, arrays)) else _run(derived, arrays)
     return list(map(dict(zip(wrt, found, strict=True)).get, places))
 
 

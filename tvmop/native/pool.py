@@ -2,7 +2,7 @@
 
 TVM's own pool hangs after a fork, pins the caller, and starts threads for every calling thread; OpenMP's also hangs
 after a fork. Here the caller works too, and steals what a slow or sleeping worker has not started. A caller that
-finds the pool busy runs its tasks alone.
+finds the pool busy runs its tasks alone. A call from a framework that has OpenMP threads is their guest instead.
 """
 
 from tvm.script import tirx as T
@@ -16,8 +16,13 @@ _TICKETS, _FINISHED, _NEXT_TASKS = _LINE, 2 * _LINE, 3 * _LINE  # two semaphores
 MEMBER = 2  # the word of a thread's memory that holds its number in the team
 _SPINS = 400  # about 100 us: long enough to catch the next call in a loop, short enough to leave an idle process idle
 
-LLVM_SOURCE = declare_words("pool", _NEXT_TASKS + MAX_THREADS * _LINE) + declare_symbol("tvmop_worker")
-_pool = symbol("pool")
+_PARALLEL, _MAX_THREADS, _CALLER = range(3)  # a host's GOMP_parallel, its omp_get_max_threads, and who may use them
+
+LLVM_SOURCE = "".join([
+    declare_words("pool", _NEXT_TASKS + MAX_THREADS * _LINE), declare_words("host", 3),
+    declare_words("tvmop_is_guest", 1, linkage=""), declare_symbol("tvmop_worker"), declare_symbol("tvmop_join"),
+])  # fmt: skip
+_pool, _host = symbol("pool"), symbol("host")
 
 
 @T.inline
@@ -45,15 +50,32 @@ def _work(member: T.int64, memory: T.int64) -> None:
 
 
 @T.prim_func
-def tvmop_worker() -> None:
+def tvmop_join() -> None:
     memory = T.alloc_buffer((THREAD_BYTES,), "uint8")
-    while True:
-        _acquire(at(_pool, _TICKETS))
-        member = call("int64", "fetch_add", at(_pool, _JOINED), 1)
+    member = call("int64", "fetch_add", at(_pool, _JOINED), 1)
+    if member < word(_pool, _TEAM):
         set_word(address_of(memory), 0, 0)
         set_word(address_of(memory), MEMBER, member)
         _work(member, address_of(memory))
+
+
+@T.prim_func
+def tvmop_worker() -> None:
+    while True:
+        _acquire(at(_pool, _TICKETS))
+        call("", "tvmop_join")
         call("int32", "sem_post", at(_pool, _FINISHED))
+
+
+@T.inline
+def _deal(function: T.int64, closure: T.int64, tasks: T.int64, team: T.int64, joined: T.int64) -> None:
+    set_word(_pool, _FUNCTION, function)
+    set_word(_pool, _CLOSURE, closure)
+    set_word(_pool, _TASKS, tasks)
+    set_word(_pool, _TEAM, team)
+    set_word(_pool, _JOINED, joined)
+    for member in range(team):
+        set_word(_pool, _NEXT_TASKS + member * _LINE, tasks * member // team)
 
 
 @T.inline
@@ -64,13 +86,7 @@ def _share(function: T.int64, closure: T.int64, tasks: T.int64, wanted: T.int64,
             break
         set_word(_pool, _WORKERS, word(_pool, _WORKERS) + 1)
     team = T.min(wanted, word(_pool, _WORKERS) + 1)
-    set_word(_pool, _FUNCTION, function)
-    set_word(_pool, _CLOSURE, closure)
-    set_word(_pool, _TASKS, tasks)
-    set_word(_pool, _TEAM, team)
-    set_word(_pool, _JOINED, 1)
-    for member in range(team):
-        set_word(_pool, _NEXT_TASKS + member * _LINE, tasks * member // team)
+    _deal(function, closure, tasks, team, 1)
     for _ in range(team - 1):
         call("int32", "sem_post", at(_pool, _TICKETS))
     _work(0, memory)
@@ -90,7 +106,14 @@ def tvmop_parallel(function: T.int64, closure: T.int64, tasks: T.int64, threads:
     if team > 1:
         taken = call("int64", "exchange", at(_pool, _BUSY), 1)
     if taken == 0:
-        _share(function, closure, tasks, team, address_of(memory))
+        hosted: T.int64 = 0
+        if word(symbol("tvmop_is_guest")) != 0 and word(_host, _CALLER) == call("int64", "pthread_self"):
+            hosted = call("int64", "ask", word(_host, _MAX_THREADS))
+        if hosted >= team:
+            _deal(function, closure, tasks, team, 0)
+            invoke(word(_host, _PARALLEL), symbol("tvmop_join"))
+        else:
+            _share(function, closure, tasks, team, address_of(memory))
         call("int64", "exchange", at(_pool, _BUSY), 0)
     else:
         for task in range(tasks):
@@ -103,16 +126,26 @@ def tvmop_set_threads(count: T.int64) -> None:
 
 
 @T.prim_func
+def tvmop_set_host(parallel: T.int64, max_threads: T.int64, caller: T.int64) -> None:
+    set_word(_host, _PARALLEL, parallel)
+    set_word(_host, _MAX_THREADS, max_threads)
+    set_word(_host, _CALLER, caller)
+
+
+@T.prim_func
 def tvmop_reset_pool() -> None:
     """For a new process, where no worker exists: at load, and in the child of a fork."""
     set_word(_pool, _WORKERS, 0)
     set_word(_pool, _BUSY, 0)
+    set_word(_host, _CALLER, 0)
     call("int32", "sem_init", at(_pool, _TICKETS), 0, 0)
     call("int32", "sem_init", at(_pool, _FINISHED), 0, 0)
 
 
 FUNCTIONS = {
+    "tvmop_join": tvmop_join,
     "tvmop_worker": tvmop_worker,
+    "tvmop_set_host": tvmop_set_host,
     "tvmop_parallel": tvmop_parallel,
     "tvmop_set_threads": tvmop_set_threads,
     "tvmop_reset_pool": tvmop_reset_pool,

@@ -18,6 +18,7 @@ from tvmop.vmath.doubleword import two_sum
 _SIZES = (1, 2, 4, 8)
 _SHORT = 8  # rows of at most this many elements are not worth a vector loop
 _FEW_LANES, _LANES = 4, 64
+_SQUARE = 8
 
 
 def _view(address: Any, dtype: str) -> Any:
@@ -35,8 +36,20 @@ def _move(size: int) -> tirx.PrimFunc:
             to, at = T.meta_var((T.address_of(new[i * target_stride]), T.address_of(old[i * source_stride])))
             T.call_extern("handle", "memcpy", to, at, T.int64(size))
 
-    @T.prim_func
-    def move(operands: T.int64, rows: T.int64, columns: T.int64, _: T.int64) -> None:
+    @T.inline
+    def in_squares(operands: T.int64, down: T.int64, lines: T.int64, length: T.int64) -> None:
+        """The source is packed along the stride in word `down`, and the target along the other. Edges overlap."""
+        source_stride = word(operands, 3 - down)
+        target_stride = word(operands, 3 + down)
+        for j in range((length + _SQUARE - 1) // _SQUARE):
+            for i in range((lines + _SQUARE - 1) // _SQUARE):
+                first, start = T.meta_var((T.min(i * _SQUARE, lines - _SQUARE), T.min(j * _SQUARE, length - _SQUARE)))
+                source = word(operands, 0) + first * size + start * source_stride
+                target = word(operands, 3) + first * target_stride + start * size
+                call("", f"transpose_{size}", source, source_stride, target, target_stride)
+
+    @T.inline
+    def in_lines(operands: T.int64, rows: T.int64, columns: T.int64) -> None:
         # One row over and over, packed: gather it once, then double it.
         repeats = word(operands, 1) == 0 and word(operands, 4) == columns * size and word(operands, 5) == size
         done = T.Select(repeats, T.int64(1), rows)
@@ -65,7 +78,37 @@ def _move(size: int) -> tirx.PrimFunc:
             line(word(operands, 3), size, word(operands, 3) + done * columns * size, size, more * columns)
             done = done + more
 
+    @T.prim_func
+    def move(operands: T.int64, rows: T.int64, columns: T.int64, _: T.int64) -> None:
+        down = T.Select(word(operands, 1) == size, T.int64(1), T.int64(2))
+        if T.min(rows, columns) >= _SQUARE and word(operands, down) == size and word(operands, 6 - down) == size:
+            in_squares(operands, down, T.Select(down == 1, rows, columns), T.Select(down == 1, columns, rows))
+        else:
+            in_lines(operands, rows, columns)
+
     return move
+
+
+def _transpose(size: int) -> str:
+    """Copy a square. Interleaving its upper lines with its lower ones, log2(side) times over, transposes it."""
+    vector, half, rounds = f"<{_SQUARE} x i{8 * size}>", _SQUARE // 2, _SQUARE.bit_length() - 1
+
+    def line(name: str, i: int) -> str:
+        return f"""%{name}.offset{i} = mul i64 %{name}.stride, {i}  %{name}.at{i} = add i64 %{name}, %{name}.offset{i}
+          %{name}{i} = inttoptr i64 %{name}.at{i} to ptr"""
+
+    def interleaved(turn: int, i: int) -> str:
+        order = ", ".join(f"i32 {i % 2 * half + lane // 2 + lane % 2 * _SQUARE}" for lane in range(_SQUARE))
+        pair = ", ".join(f"{vector} %v{turn}.{k}" for k in (i // 2, i // 2 + half))
+        return f"%v{turn + 1}.{i} = shufflevector {pair}, <{_SQUARE} x i32> <{order}>"
+
+    body = [
+        *(f"{line('old', i)}  %v0.{i} = load {vector}, ptr %old{i}, align 1" for i in range(_SQUARE)),
+        *(interleaved(turn, i) for turn in range(rounds) for i in range(_SQUARE)),
+        *(f"{line('new', i)}  store {vector} %v{rounds}.{i}, ptr %new{i}, align 1" for i in range(_SQUARE)),
+    ]
+    header = f"define void @transpose_{size}(i64 %old, i64 %old.stride, i64 %new, i64 %new.stride)"
+    return "\n".join([header, "{", *body, "ret void }\n"])
 
 
 @T.prim_func
@@ -138,6 +181,7 @@ define {element} @sum_{lanes}_{dtype}(i64 %at, i64 %count) {{
 
 
 LLVM_SOURCE = "".join(_sum_lanes(lanes, dtype) for lanes in (_FEW_LANES, _LANES) for dtype in ("float32", "float64"))
+LLVM_SOURCE += "".join(map(_transpose, _SIZES))
 FUNCTIONS = {
     **{f"tvmop_move_{size}": _move(size) for size in _SIZES},
     "tvmop_count": _count,

@@ -14,6 +14,7 @@ define i64 @fetch_add(i64 %at, i64 %v) {
   %p = inttoptr i64 %at to ptr  %old = atomicrmw add ptr %p, i64 %v acq_rel  ret i64 %old }
 define i64 @exchange(i64 %at, i64 %v) {
   %p = inttoptr i64 %at to ptr  %old = atomicrmw xchg ptr %p, i64 %v acq_rel  ret i64 %old }
+define i64 @ask(i64 %at) { %f = inttoptr i64 %at to ptr  %v = call i32 %f()  %w = sext i32 %v to i64  ret i64 %w }
 define void @invoke(i64 %at, i64 %a, i64 %b, i64 %c, i64 %d) {
   %f = inttoptr i64 %at to ptr  call void %f(i64 %a, i64 %b, i64 %c, i64 %d)  ret void }
 """
@@ -62,5 +63,5 @@ def declare_symbol(name: str) -> str:
     return f"declare void @{name}()\n{_accessor(name)}"
 
 
-def declare_words(name: str, count: int) -> str:
-    return f"@{name} = internal global [{count} x i64] zeroinitializer, align 64\n{_accessor(name)}"
+def declare_words(name: str, count: int, linkage: str = "internal") -> str:
+    return f"@{name} = {linkage} global [{count} x i64] zeroinitializer, align 64\n{_accessor(name)}"

@@ -1,5 +1,6 @@
 """manifest.json: what a built library holds. docs/library-format.md describes each field."""
 
+import binascii
 import json
 import os
 import zlib
@@ -49,11 +50,11 @@ def decode_op(name: str, record: Record) -> tuple[Interface, dict[tuple[Variant,
 
 def encode_programs(programs: dict[str, Program]) -> str:
     """A text inside the manifest, so that loading a library parses only the programs that are used."""
-    return json.dumps(programs, separators=(",", ":"))
+    return binascii.b2a_base64(zlib.compress(json.dumps(programs).encode()), newline=False).decode()
 
 
 def decode_program(text: str, target: str) -> Program:
-    return _program(freeze(json.loads(text)[target]))
+    return _program(freeze(json.loads(zlib.decompress(binascii.a2b_base64(text)))[target]))
 
 
 def _program(record: tuple[Any, ...]) -> Program:
@@ -76,7 +77,7 @@ def reading(folder: str) -> Iterator[None]:
     """What goes wrong inside is put down to the manifest."""
     try:
         yield
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, zlib.error) as error:
         path = os.path.join(folder, FILE_NAME)
         raise LibraryError(f"{path} is damaged, or not this library's ({error!r}): build the library again") from None
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from importlib import import_module
 from itertools import count
@@ -23,6 +23,7 @@ from tvmop.runtime.overloads import Overloads
 _SMALL = 1 << 18
 _PLAIN_WRT = (type(None), list, tuple, int, str)
 _tokens = count()
+SHORTCUTS: dict[type, Callable[..., Any]] = {}  # by which a bridge takes calls on its arrays sooner
 
 
 class Op:
@@ -103,6 +104,8 @@ class Op:
             for arg in args:
                 if type(arg) is ndarray:
                     size *= arg.size
+                elif type(arg) in SHORTCUTS:
+                    return SHORTCUTS[type(arg)](self, args, kwargs)
                 elif type(arg) is not float and type(arg) is not int:
                     break
             else:
@@ -117,9 +120,7 @@ class Op:
         if key is None:
             for operand in (*args, *kwargs.values()) if kwargs else args:
                 if hasattr(type(operand), "__torch_function__"):
-                    import tvmop.frameworks.torch as bridge  # a statement, which torch.compile can follow
-
-                    return bridge.call(self, args, kwargs)
+                    return torch_bridge().call(self, args, kwargs)
         elif (known := self.replays.get(key)) and (result := known(args)) is not replay.FAILED:
             return result
         return self.call_in_full(key, args, kwargs)
@@ -189,6 +190,12 @@ class _Mapped(Op):
 
     def _find_kernel(self, variant: Variant, role: str, target: str) -> Compiled | Loaded:
         return self._inner.kernel(variant, role, target)
+
+
+def torch_bridge() -> Any:
+    import tvmop.frameworks.torch as bridge  # a statement, which torch.compile can follow
+
+    return bridge
 
 
 def _are_alike(args: Sequence[Any]) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tvmop.interface import Interface, Parameters, Variant
 from tvmop.runtime import layout, modes, spaces
-from tvmop.runtime.op import Op
+from tvmop.runtime.op import Op, torch_bridge
 from tvmop.runtime.positions import Positions
 
 _OPTIONS = {"size": None, "seed": None, "offset": 0}
@@ -85,9 +85,7 @@ class Sampler(Op):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if any(hasattr(type(x), "__torch_function__") for x in (*args, *kwargs.values())):
-            from tvmop.frameworks.torch import call_in_full
-
-            return call_in_full(self, args, kwargs)
+            return torch_bridge().call_in_full(self, args, kwargs)
         return self.call_in_full(None, args, kwargs)
 
     def call_in_full(self, key: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -5,7 +5,6 @@ from fractions import Fraction
 
 import numpy as np
 
-from tvmop.language.loops import while_loop
 from tvmop.language.value import Value, lift, rare, where
 from tvmop.vmath import bits
 from tvmop.vmath.bits import (
@@ -21,10 +20,11 @@ from tvmop.vmath.bits import (
     rint,
     sqrt,
 )
-from tvmop.vmath.doubleword import DoubleWord, choose, exactly, fast_two_sum, residual, two_product
+from tvmop.vmath.doubleword import DoubleWord, choose, exactly, fast_two_sum, residual, two_product, two_sum
 from tvmop.vmath.polynomials import PI, TABLES, polynomial
 
-_DIGIT_BITS = 24
+_DIGIT_BITS, _ROW_BITS = 24, 8
+_WORD_BITS = 52  # one short of a float64, so that products are exact without FMA too
 # (k + shifter, r) -> the result. The shifter is a multiple of 4, so the last two bits of the sum are the quadrant.
 _Finish = Callable[[Value, DoubleWord], Value]
 
@@ -43,27 +43,29 @@ def _reduce(x: Value) -> tuple[Value, DoubleWord]:
     return shifted, DoubleWord(r.high, fma(k, -third, r.low + second.low))
 
 
+def _quarter_turns(rows: int, word: int) -> np.ndarray:
+    """One word of 2**(_ROW_BITS * row) / (pi / 2), without the whole turns, for each row."""
+    digits, last = TABLES["two_over_pi"], _WORD_BITS * (word + 1) - 2
+    fraction = sum(Fraction(digit, 2 ** (_DIGIT_BITS * place)) for place, digit in enumerate(digits, 1))
+    return np.array([int(fraction * 2 ** (_ROW_BITS * row + last)) % 2**_WORD_BITS * 2.0**-last for row in range(rows)])
+
+
 def _reduce_huge(x: Value) -> tuple[Value, DoubleWord]:
-    """Payne and Hanek's reduction. Digits of 2/pi that only add whole turns are skipped; each product is exact."""
-    wide = x.astype("float64")
-    exponent = bits.small_integer_to_float(bits.shift_right(wide.view("uint64"), 52) & 0x7FF, wide, minus=1023 + 52)
-    first = floor(bits.at_least(exponent - 2, 0) / _DIGIT_BITS)
-    digits = np.array(TABLES["two_over_pi"], "float64")
-
-    def step(index: Value, scaled: Value, turns: Value, high: Value, low: Value) -> tuple[Value, ...]:
-        digit, total = bits.lookup(digits, index), DoubleWord(high, low)
-        upper = (bits_of(scaled) & -(1 << 27)).view("float64")
-        for product in by_precision(x, [scaled * digit], [upper * digit, (scaled - upper) * digit]):
-            whole = rint(product)
-            total = total + (product - whole)
-            carry = rint(total.high)
-            total = fast_two_sum(total.high - carry, total.low)
-            turns = turns + (fma(floor(whole * 0.25), -4, whole) + carry)
-        return index + 1, scaled * 2.0**-_DIGIT_BITS, turns, total.high, total.low
-
-    start = (first.astype("int32"), wide * power_of_two(-_DIGIT_BITS * (first + 1)), 0.0, 0.0, 0.0)
-    _, _, turns, high, low = while_loop(lambda *_: True, step, start, max_steps=by_precision(x, 6, 9))
-    r = DoubleWord(high, low) * exactly(PI / 2, wide)
+    """Payne and Hanek's reduction. x is an integer times a row's power of two, whose whole turns do not count."""
+    wide, rows = x.astype("float64"), (np.finfo(x.dtype).maxexp - bits.precision(x)) // _ROW_BITS + 1
+    exponent = bits.shift_right(wide.view("uint64"), 52) & 0x7FF
+    last_place = bits.small_integer_to_float(exponent, wide, minus=1023 + bits.precision(x))
+    row = bits.at_most(floor(bits.at_least(last_place, 0) / _ROW_BITS), rows - 1)
+    scaled = wide * power_of_two(-_ROW_BITS * row)
+    words = (bits.lookup(_quarter_turns(rows, word), row.astype("int32")) for word in range(by_precision(x, 2, 4)))
+    products = [two_product(scaled, word) for word in words]
+    first, second, third, *small = [part for product in products for part in (product.high, product.low)][:-1]
+    total = (two_sum(fma(rint(first * 0.25), -4, first), second) + third).normalised()
+    turns = rint(total.high)
+    total = two_sum(total.high - turns, total.low)
+    for term in small:
+        total = total + term
+    r = total.normalised() * exactly(PI / 2, wide)
     narrow = r.high.astype(x.dtype)
     return turns.astype(x.dtype) + _shifter(x), DoubleWord(narrow, ((r.high - narrow) + r.low).astype(x.dtype))
 

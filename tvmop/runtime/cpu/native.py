@@ -4,10 +4,12 @@ import ctypes
 import os
 from contextlib import suppress
 from functools import cache
+from threading import main_thread
 
 from tvmop import abi, machine
 
 BUILT = os.path.join(os.path.dirname(os.path.abspath(abi.__file__)), "built")
+_FORKED = 0x40  # Linux's PF_FORKNOEXEC
 
 
 def file_name(isa: str) -> str:
@@ -39,6 +41,18 @@ def _let_malloc_keep_results() -> None:
     libc = ctypes.CDLL(None)
     libc.malloc.restype = ctypes.c_void_p
     libc.free(ctypes.c_void_p(libc.malloc(31 << 20)))
+
+
+def guest_switch(host: str) -> ctypes.c_int64:
+    """While this is set, the main thread's calls run on the OpenMP threads of a loaded shared object, if it has any.
+
+    Those spin for milliseconds after their own work, and would keep the pool's threads from the cores.
+    """
+    openmp, flags = ctypes.CDLL(host), int(_text("/proc/self/stat").rpartition(")")[2].split()[6])
+    if hasattr(openmp, "GOMP_parallel") and not flags & _FORKED:  # OpenMP hangs in the child of a fork
+        words = (address_in(openmp, "GOMP_parallel"), address_in(openmp, "omp_get_max_threads"), main_thread().ident)
+        library().tvmop_set_host(*map(ctypes.c_size_t, words))  # type: ignore[arg-type]
+    return ctypes.c_int64.in_dll(library(), "tvmop_is_guest")
 
 
 def address_in(shared: ctypes.CDLL, symbol: str) -> int:
