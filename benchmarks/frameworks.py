@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from typing import Any
 
 import jax
@@ -13,7 +14,7 @@ from examples.negbin_ops import negbin
 from tvmop import ops
 from tvmop.benchmark import race
 
-_LARGE = (2003, 2011)
+_SHAPES = (2003, 2011), (8009, 8011)
 
 
 def _through_each(op: Any, arrays: Any, backward: bool, **keywords: Any) -> dict[str, Any]:
@@ -50,20 +51,13 @@ def _training_step(likelihood: Any) -> Any:
 
 
 def lines() -> Iterator[str]:
-    yield "| Call on 4 million float32s | NumPy path, ms | PyTorch over that | JAX over that |\n|---|---|---|---|"
-    one, two = uniform(0.1, 9, _LARGE)("float32"), uniform(0.1, 9, _LARGE, _LARGE[1])("float32")
-    cases = [
-        (ops.lgamma, one, {}),
-        (ops.add, two, {}),
-        (ops.power, two, {}),
-        (ops.softmax, one, {}),
-        (ops.sum, one, {"axis": 0}),
-    ]
-    for op, arrays, keywords in cases:
-        for backward in False, True:
-            own, *others = race(_through_each(op, arrays, backward, **keywords)).values()
-            label = op.__name__ + ", forward + backward" * backward
-            yield f"| {label} | {own * 1e3:.3f} | {' | '.join(f'{other / own:.2f}' for other in others)} |"
+    yield "| Call in float32 | Elements | NumPy path, ms | PyTorch over that | JAX over that |\n|---|---|---|---|---|"
+    cases = [(ops.lgamma, 1, {}), (ops.add, 2, {}), (ops.power, 2, {}), (ops.softmax, 1, {}), (ops.sum, 1, {"axis": 0})]
+    for shape, (op, count, keywords), backward in product(_SHAPES, cases, (False, True)):
+        arrays = uniform(0.1, 9, shape, shape[1])("float32")[:count]
+        own, *others = race(_through_each(op, arrays, backward, **keywords)).values()
+        label, ratios = op.__name__ + ", forward + backward" * backward, (f"{other / own:.2f}" for other in others)
+        yield f"| {label} | {arrays[0].size // 10**6} million | {own * 1e3:.3f} | {' | '.join(ratios)} |"
     plain = partial(negbin_formula, torch)
     steps = race({name: _training_step(f) for name, f in {"tvmop": negbin, "PyTorch": plain}.items()})
     yield "\n| Negative-binomial training step with | ms | Over tvmop's |\n|---|---|---|"

@@ -15,10 +15,12 @@ from tvmop.benchmark import race
 def lines() -> Iterator[str]:
     yield "| Call | Time | Over the first of its group |\n|---|---|---|"
     x, table = np.linspace(1, 2, 16, dtype="float32"), np.ones((4, 4), "float32")
+    y = np.empty_like(x)
     row, add, ufunc, multiply, total = table[0], ops.add, ops.add.ufunc, ops.multiply, ops.sum
     calls = race({
         "np.add(x, x)": lambda: np.add(x, x),
         "ops.add(x, x)": lambda: add(x, x),
+        "ops.add(x, x, out=y)": lambda: add(x, x, out=y),
         "ops.add.ufunc(x, x)": lambda: ufunc(x, x),
         "ops.multiply.vjp(x, x, x)": lambda: multiply.vjp(x, x, x),
         "ops.multiply.vjp(table, table, row)": lambda: multiply.vjp(table, table, row),

@@ -122,9 +122,7 @@ def rows() -> Iterator[Row]:
     yield Row(
         "take, rows", ops.take, _with_indices((10_007, 100), 10_007, 10_001), lambda _, x, i: x[i], keywords={"axis": 0}
     )
-    yield Row(
-        "diagonal", ops.diagonal, uniform(-1, 1, (4001, 16, 16)), lambda xp, x: xp.positive(x.diagonal(0, 1, 2)) * 1
-    )
+    yield Row("diagonal", ops.diagonal, uniform(-1, 1, (4001, 16, 16)), lambda _, x: x.diagonal(0, 1, 2) * 1)
     yield Row("trace", ops.trace, uniform(-1, 1, (4001, 16, 16)), lambda _, x: x.diagonal(0, 1, 2).sum(-1))
     yield Row("diag", ops.diag, uniform(-1, 1, 1021))
     yield Row("diag_embed", ops.diag_embed, uniform(-1, 1, (4001, 16)))

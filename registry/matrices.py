@@ -40,7 +40,9 @@ def diagonal(x: Tensor, offset: Any = 0) -> Tensor:
 def diag_embed(x: Tensor, offset: Any = 0) -> Tensor:
     """Square matrices of zeros, with the last axis of x at [..., i, i + offset]."""
     side, zero = x.sizes[0] + greatest(offset, 0 - offset), x[0].dtype.type(0)
-    return compute([side, side], lambda i, j: where(j - i == offset, x[least(i, j)], zero), "diag_embed")
+    return compute(
+        [side, side], lambda i, j: where(j - i == offset, x[i - greatest(0 - offset, 0)], zero), "diag_embed"
+    )
 
 
 @diag_embed.backward(check=False)

@@ -115,6 +115,20 @@ def _tile(
                 frame.store(cell, total.value, lanes)
 
 
+def _pair(frame: Frame, at: Point) -> None:
+    """Two rows, two columns and two terms, with no loop or mask."""
+    stage, choice = frame.source, frame.choice
+    assert choice.rows is not None and choice.vector is not None
+    (outer, *inner), lanes = stage.reduced, lanes_from(frame.span(choice.vector)[0], 2)
+    cells = [at | {choice.rows: frame.span(choice.rows)[0] + i, choice.vector: lanes.positions} for i in (0, 1)]
+    totals = [new_part(frame, 2) for _ in cells]
+    for (total, cell), k in product(zip(totals, cells, strict=True), (0, 1)):
+        for point in frame.each(inner, cell | {outer: frame.span(outer)[0] + k}):
+            add_term(frame, total, point, lanes)
+    for total, cell in zip(totals, cells, strict=True):
+        frame.store(cell, total.value, lanes)
+
+
 def in_vectors(frame: Frame) -> None:
     """Small matrices get tiles of their own shape, with as few loops around them as there can be."""
     rows, columns, native = frame.choice.rows, frame.choice.vector, frame.native
@@ -122,8 +136,12 @@ def in_vectors(frame: Frame) -> None:
     others, (start, stop, _) = frame.others(frame.source.indices, rows, columns), frame.span(columns)
     width, height, terms = (end - first for first, end, _ in map(frame.span, (columns, rows, frame.source.reduced[0])))
     is_small = (width > 0) & (width <= 2 * native) & (terms <= _BLOCK)
+    is_pair = (width == 2) & (height == 2) & (terms == 2)
+    with frame.when(is_pair):
+        for at in frame.each(others):
+            _pair(frame, at)
     shapes = [
-        ((width <= native) & (height <= _ROWS), _ROWS, 1),
+        ((width <= native) & (height <= _ROWS) & ~is_pair, _ROWS, 1),
         ((width <= native) & (height > _ROWS), 2 * _ROWS, 1),
         (width > native, _ROWS, 2),
     ]

@@ -22,7 +22,7 @@ from tvmop.language import graph
 from tvmop.language.cost import cost
 from tvmop.language.graph import Node
 from tvmop.language.printing import Printer
-from tvmop.language.value import Value, instruction, lift
+from tvmop.language.value import Value, instruction, lift, where
 from tvmop.schedules.job import BATCH, Choice, Job
 from tvmop.tensors import indices, prover
 from tvmop.tensors.indices import index, least
@@ -191,6 +191,8 @@ class Frame(Builder):
         if self.width(offset.node) > 1:
             offset, stride = offset + stride * index(graph.make("lane", "int64", attr=lanes)), index(0)
         lanes = max(lanes, self.width(in_range.node))
+        if lanes > 1 and self.width(in_range.node) == 1:
+            offset = where(in_range, offset, 0)  # even a masked access is very slow on a page that is not mapped
         mask = mask & in_range if lanes > 1 else in_range
         return graph.make("fetch", dtype, base.node, offset.node, stride.node, mask.node, attr=lanes)
 

@@ -17,6 +17,7 @@ from tvmop.tensors.tensor import Tensor
 
 BATCH = graph.make("batch", "int64")
 _MEMORY_COST = 2  # of moving a byte
+_CACHE_LINE = 64  # bytes, all of which a load moves if its neighbours are far from it
 _FEW = 4
 
 
@@ -57,8 +58,9 @@ class Job:
 
     def streaming_cost(self) -> int:
         stage = self.source
-        moved = [*stage.loads, *([] if stage.reduced else self.outputs)]
-        return 1 + cost((stage.value,)) + _MEMORY_COST * sum(dtypes.itemsize(item.dtype) for item in moved)
+        moved = [dtypes.itemsize(item.dtype) for item in (*stage.loads, *([] if stage.reduced else self.outputs))]
+        apart = [x for x in stage.loads if x.args and not any(stride_along(x.args, axis) for axis in stage.axes)]
+        return 1 + cost((stage.value,)) + _MEMORY_COST * (sum(moved) + _CACHE_LINE * len(apart))
 
     def packed_along(self, axis: Node) -> tuple[int, ...]:
         """The operands that a vector along `axis` reads or writes as neighbouring elements."""

@@ -1,13 +1,15 @@
 """The accuracy contract: mpmath at seeded points, and the tables that NumPy's and SciPy's wheels ship."""
 
+from fractions import Fraction
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.special
+from mpmath import mp
 
-from tests.accuracy import MEASURED, Sweep
+from tests.accuracy import MEASURED, Sweep, exact_value, ulps
 from tvmop import ops
 
 NUMPY_TABLES = sorted((Path(np.__file__).parent / "_core/tests/data").glob("umath-validation-set-*.csv"))
@@ -69,3 +71,17 @@ def test_boost_tables(device, table, name, columns, result, tolerance):
         data, expected = data[expected > 1e-300], np.log(expected[expected > 1e-300])
     got = device.call(getattr(device.ops, name), *(data[:, column] for column in columns))
     np.testing.assert_allclose(got, expected, rtol=tolerance, atol=1e-320)
+
+
+@pytest.mark.parametrize(("dtype", "bits"), [("float32", 24), ("float64", 53)])
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
+def test_huge_angles_that_are_nearest_to_quarter_turns(device, name, dtype, bits):
+    """In each binade, continued fractions find the float that cancels most."""
+    if device.is_cuda and name != "tan":
+        pytest.skip("CUDA's own function is used, and the emulator's stand-in for it is glibc's, which fails here")
+    with mp.workprec(1400):
+        turn = Fraction(int(mp.ldexp(2 / mp.pi, 1300)), 2**1300)
+    powers = range(0, np.finfo(dtype).maxexp - bits, bits // 24)
+    x = np.array([(turn * 2**e % 1).limit_denominator(2**bits).denominator * 2.0**e for e in powers], dtype)
+    exact = [exact_value(getattr(mp, name), [angle]) for angle in x]
+    assert ulps(device.call(getattr(device.ops, name), x), exact).max() <= 2

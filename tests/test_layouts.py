@@ -143,3 +143,11 @@ def test_sixteen_bit_floats_convert_exactly(device):
                 wide = every.astype("float32")
                 assert_same_bits(device.call(device.ops.negative, every), (-wide).astype(dtype))
                 assert_same_bits(device.call(device.ops.multiply, every, 1.25), (wide * 1.25).astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "float32", "float64"])
+@pytest.mark.parametrize("shape", [(8, 8), (7, 300), (9, 301), (531, 517)])
+def test_transposed_inputs_and_outputs(device, dtype, shape, random):
+    a, b, out = (random.uniform(-50, 50, own).astype(dtype) for own in (shape, shape[::-1], shape[::-1]))
+    assert_same_bits(device.call(device.ops.add, a, b.T), a + b.T)
+    assert_same_bits(device.get(device.ops.add(device.put(a), device.put(b.T), out=device.put(out.T))), a + b.T)

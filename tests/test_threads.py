@@ -85,3 +85,18 @@ def test_the_environment_sets_the_count(run_python, ours, openmp, expected):
 def test_a_bad_count_is_refused():
     with pytest.raises(ValueError, match="at least 1"):
         tvmop.set_num_threads(0)
+
+
+def test_tensors_run_on_pytorchs_threads_but_not_after_a_fork(run_python):
+    program = """
+import torch
+t = torch.from_numpy(x)
+torch.set_num_threads(3)
+t.exp()
+before, expected = threads(), ops.lgamma(t)
+started = threads() - before
+if (child := os.fork()) == 0:
+    os._exit(0 if np.array_equal(ops.lgamma(t).numpy(), expected.numpy()) else 1)
+print(started, os.waitpid(child, 0)[1], np.array_equal(ops.lgamma(x), expected.numpy()), threads() - before)
+"""
+    assert run_python(PRELUDE + program, TVMOP_NUM_THREADS="3", OPENBLAS_NUM_THREADS="1") == "0 0 True 2"

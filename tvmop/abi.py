@@ -69,7 +69,7 @@ class Action(IntEnum):
     """A script is the number of its actions, then for each: its kind, A, D, A numbers of arrays, and D words of data.
 
     DRIVE runs the plan in the data. CLEAR zeroes that many bytes. CALL calls that function with the arrays' addresses.
-    CHECK fails with that text unless the array's first word is 0.
+    CHECK fails with that text unless the array's first word is 0. ADVISE asks for huge pages for that many bytes.
     """
 
-    DRIVE, CLEAR, CALL, CHECK = range(4)
+    DRIVE, CLEAR, CALL, CHECK, ADVISE = range(5)

@@ -18,12 +18,12 @@ def build_runtime(folder: Path, isa: str) -> None:
     version = compiler_digest("runtime")[:20]
     cached = store.folder(isa) / f"runtime-{version}.so"
     if not store.holds(cached):
-        from tvmop.native import codegen, driver, pool, tiles, xla
+        from tvmop.native import codegen, driver, pool, python, tiles, xla
 
         units = [Unit(*entry) for entry in tiles.kernels().items()]
         objects = toolchain.cpu_objects(units, isa, progress=True, version=f"-{version}")
         modules = [codegen.compile_functions(p.FUNCTIONS, p.LLVM_SOURCE, isa) for p in (pool, driver, tiles, xla)]
-        for number, module in enumerate([*modules, codegen.compile_text(xla.ENTRY, isa)]):
+        for number, module in enumerate([*modules, codegen.compile_text(xla.ENTRY + python.ENTRY, isa)]):
             objects.append(cached.with_suffix(f".{number}.o"))
             toolchain.write_object(module, objects[-1])
         with store.caching(cached) as draft:

@@ -1,7 +1,7 @@
 """Prints a loop nest as an LLVM function. Each value is a scalar until it meets a vector."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from tvmop import dtypes
@@ -13,6 +13,7 @@ from tvmop.language.graph import Node
 from tvmop.tensors.statements import Statement
 
 _OWN_OPS = ("word", "local", "lane", "below", "half", "fetch")
+_STEPPING = 3  # among spacings: any equal distance between lanes, none of which is masked
 # The schedule has vectorised and unrolled what it wants.
 _AS_WRITTEN = '!0 = distinct !{!0, !{!"llvm.loop.unroll.runtime.disable"}, !{!"llvm.loop.isvectorized", i32 1}}'
 
@@ -148,13 +149,15 @@ class _Emitter(NestEmitter, VectorEmitter):
     def fetch(self, place: Node, args: Sequence[str]) -> str:
         stored = "uint8" if place.dtype == "bool" else place.dtype
         result = self.variable(stored, place.attr)
-        for address, mask, spacing in self._accesses(place, args, (1, 2, -1)):
+        for address, mask, spacing in self._accesses(place, args, (1, 2, -1, _STEPPING)):
             # Lanes that are left out hold 1, which sends no function down a slow path.
             vector, one = (
                 self._type(stored),
                 f"splat ({element_type(stored)} {'1.0' if stored in ('float32', 'float64') else 1})",
             )
-            if mask is None:
+            if spacing == _STEPPING:
+                value = self._one_by_one(stored, address, args[2])
+            elif mask is None:
                 value = self._let(f"load {vector}, ptr {address}, align 1")
             else:
                 pointer, how = ("ptr", "load") if spacing else (self._of("ptr"), "gather")
@@ -169,6 +172,15 @@ class _Emitter(NestEmitter, VectorEmitter):
             )
         value = self.read(result, stored)
         return self._cast(value, stored, "bool") if place.dtype == "bool" else value
+
+    def _one_by_one(self, dtype: str, address: str, stride: str) -> str:
+        """Plain loads are quicker than the instruction that gathers."""
+        value, element = "poison", element_type(dtype)
+        for lane in range(self.lanes):
+            item = self._let(f"load {element}, ptr {address}, align 1")
+            value = self._let(f"insertelement {self._type(dtype)} {value}, {element} {item}, i32 {lane}")
+            address = self._let(f"getelementptr i8, ptr {address}, i64 {stride}")
+        return value
 
     def put(self, place: Node, args: Sequence[str], value: str, *, adding: bool) -> None:
         self.lanes, dtype = place.attr, place.dtype
@@ -201,18 +213,24 @@ class _Emitter(NestEmitter, VectorEmitter):
         self.lanes = count
         mask = self._widened(mask, "bool")
 
-        def gather() -> tuple[str, str, int]:
-            self.lanes, offsets = count, offset
-            if self._width(offset) == 1:
-                lanes = self._let(f"call {self._type('int64')} @llvm.stepvector()")
-                offsets = self.instruction("mul", "int64", "int64", [lanes, stride])
-            return self._let(f"getelementptr i8, ptr {start}, {self._type('int64')} {offsets}"), mask, 0
+        def apart() -> Iterator[tuple[str, str | None, int]]:
+            with ExitStack() as branches:
+                self.lanes, offsets = count, offset
+                if self._width(offset) == 1 and _STEPPING in spacings:
+                    is_whole = self._let(f"call i1 @llvm.vector.reduce.and({self._type('bool')} {mask})")
+                    otherwise = branches.enter_context(self._branch(is_whole))
+                    yield start, None, _STEPPING
+                    otherwise()
+                if self._width(offset) == 1:
+                    lanes = self._let(f"call {self._type('int64')} @llvm.stepvector()")
+                    offsets = self.instruction("mul", "int64", "int64", [lanes, stride])
+                yield self._let(f"getelementptr i8, ptr {start}, {self._type('int64')} {offsets}"), mask, 0
 
         if known.op != "constant":
             with self._branch(self._let(f"icmp eq i64 {stride}, {size}")) as otherwise:
                 yield start, mask if is_masked else None, 1
                 otherwise()
-                yield gather()
+                yield from apart()
         elif known.value == size:
             yield start, mask if is_masked else None, 1
         elif known.value == 2 * size and 2 in spacings:
@@ -221,4 +239,4 @@ class _Emitter(NestEmitter, VectorEmitter):
             last = self._let(f"getelementptr i8, ptr {start}, i64 {-size * (count - 1)}")
             yield last, self._shuffled(mask, "bool", range(count)[::-1]), -1
         else:
-            yield gather()
+            yield from apart()

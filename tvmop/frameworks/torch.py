@@ -14,33 +14,44 @@ from tvmop.frameworks.torch_autograd import as_tensors, guest, is_followed, is_t
 from tvmop.runtime.cuda import dlpack
 from tvmop.runtime.cuda.space import CudaSpace
 from tvmop.runtime.layout import Shape
-from tvmop.runtime.op import SHORTCUTS, Op
+from tvmop.runtime.op import SHORTCUTS, SMALL, Op
 from tvmop.runtime.spaces import Array, Space
 
 _Tensor, _from_numpy = torch.Tensor, torch.from_numpy
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 
 
-def call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A call with a tensor among its arguments. If nothing is following those, it is one on NumPy's views of them."""
+def call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], ufunc: Any = None) -> Any:
+    """A call with a tensor among its arguments. If nothing is following those, it is one on NumPy's views of them.
+
+    `ufunc`, if given, does what the op does with these arguments, and starts sooner.
+    """
     if (
-        not is_dynamo_compiling()
-        and forward_ad._current_level < 0
-        and not (_dispatch_modes() or is_transforming() or (kwargs and _has_arrays(kwargs)))
+        is_dynamo_compiling()
+        or forward_ad._current_level >= 0
+        or _dispatch_modes()
+        or is_transforming()
+        or (kwargs and _has_arrays(kwargs))
     ):
-        arrays = []
-        try:
-            for x in args:
-                arrays.append(x.numpy() if type(x) is _Tensor and not x.requires_grad else _NUMBERS[type(x)](x))  # noqa: PERF401
-        except (KeyError, TypeError, RuntimeError):
-            return op.call_in_full(None, args, kwargs)
-        guest.value = True
-        try:
-            result = op(*arrays, **kwargs) if kwargs else op.__call__(*arrays)
-        finally:
-            guest.value = False
-        return _from_numpy(result) if type(result) is np.ndarray else as_tensors(result)
-    return call_in_full(op, args, kwargs)
+        return call_in_full(op, args, kwargs)
+    arrays, size = [], 1
+    try:
+        for x in args:
+            if type(x) is _Tensor and not x.requires_grad:
+                arrays.append(view := x.numpy())
+                size *= view.size
+            else:
+                arrays.append(_NUMBERS[type(x)](x))
+        if ufunc and size < SMALL:
+            result = ufunc(*arrays)
+            return _from_numpy(result) if type(result) is np.ndarray else as_tensors(result)
+    except (KeyError, TypeError, ValueError, OverflowError, RuntimeError):
+        return op.call_in_full(None, args, kwargs)  # it knows more cases, and words its errors better
+    guest.value = True
+    try:
+        return as_tensors(op(*arrays, **kwargs))
+    finally:
+        guest.value = False
 
 
 def call_in_full(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

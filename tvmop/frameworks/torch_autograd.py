@@ -143,10 +143,10 @@ class _Apply(torch.autograd.Function):
 class _Untransformed(_Apply):
     """The older form of a Function, which torch.func cannot use. It does not inspect a signature in every call."""
 
-    setup_context = staticmethod(torch.autograd.Function.setup_context)  # type: ignore[assignment]
+    setup_context = staticmethod(torch.autograd.Function.setup_context)
 
     @staticmethod
-    def forward(context: Any, *inputs: Any) -> tuple[Any, ...]:  # type: ignore[override]
+    def forward(context: Any, *inputs: Any) -> tuple[Any, ...]:
         output = _Apply.forward(*inputs)
         _Apply.setup_context(context, inputs, output)
         return output

@@ -103,12 +103,12 @@ def tvmop_run(plan: T.int64, arguments: T.int64) -> None:
 
 
 @T.prim_func
-def tvmop_run_arrays(plan: T.int64, objects: T.int64, count: T.int64, data_offset: T.int64) -> None:
-    """`tvmop_run` on NumPy's array objects, whose data pointers Python is slow to read."""
+def tvmop_run_arrays(words: T.int64, objects: T.int64, count: T.int64) -> None:
+    """`tvmop_run` on NumPy's array objects, for tvmop.native.python."""
     arguments = T.alloc_buffer((abi.MAX_SLOTS,), "int64")
     for i in range(count):
-        set_word(address_of(arguments), i, word(word(objects, i) + data_offset))
-    call("", "tvmop_run", plan, address_of(arguments))
+        set_word(address_of(arguments), i, word(word(objects, i) + word(words)))
+    call("", "tvmop_run", at(words, 1), address_of(arguments))
 
 
 @T.inline

@@ -16,11 +16,11 @@ _TICKETS, _FINISHED, _NEXT_TASKS = _LINE, 2 * _LINE, 3 * _LINE  # two semaphores
 MEMBER = 2  # the word of a thread's memory that holds its number in the team
 _SPINS = 400  # about 100 us: long enough to catch the next call in a loop, short enough to leave an idle process idle
 
-_PARALLEL, _MAX_THREADS, _CALLER = range(3)  # a host's GOMP_parallel, its omp_get_max_threads, and who may use them
+_PARALLEL, _MAX_THREADS, _THREAD_NUMBER, _CALLER = range(4)  # a host's OpenMP functions, and who may use them
 
 LLVM_SOURCE = "".join([
-    declare_words("pool", _NEXT_TASKS + MAX_THREADS * _LINE), declare_words("host", 3),
-    declare_words("tvmop_is_guest", 1, linkage=""), declare_symbol("tvmop_worker"), declare_symbol("tvmop_join"),
+    declare_words("pool", _NEXT_TASKS + MAX_THREADS * _LINE), declare_words("host", 4),
+    declare_words("tvmop_is_guest", 1, linkage=""), declare_symbol("tvmop_worker"), declare_symbol("tvmop_guest"),
 ])  # fmt: skip
 _pool, _host = symbol("pool"), symbol("host")
 
@@ -50,9 +50,8 @@ def _work(member: T.int64, memory: T.int64) -> None:
 
 
 @T.prim_func
-def tvmop_join() -> None:
+def tvmop_join(member: T.int64) -> None:
     memory = T.alloc_buffer((THREAD_BYTES,), "uint8")
-    member = call("int64", "fetch_add", at(_pool, _JOINED), 1)
     if member < word(_pool, _TEAM):
         set_word(address_of(memory), 0, 0)
         set_word(address_of(memory), MEMBER, member)
@@ -60,20 +59,25 @@ def tvmop_join() -> None:
 
 
 @T.prim_func
+def tvmop_guest() -> None:
+    call("", "tvmop_join", call("int64", "ask", word(_host, _THREAD_NUMBER)))
+
+
+@T.prim_func
 def tvmop_worker() -> None:
     while True:
         _acquire(at(_pool, _TICKETS))
-        call("", "tvmop_join")
+        call("", "tvmop_join", call("int64", "fetch_add", at(_pool, _JOINED), 1))
         call("int32", "sem_post", at(_pool, _FINISHED))
 
 
 @T.inline
-def _deal(function: T.int64, closure: T.int64, tasks: T.int64, team: T.int64, joined: T.int64) -> None:
+def _deal(function: T.int64, closure: T.int64, tasks: T.int64, team: T.int64) -> None:
     set_word(_pool, _FUNCTION, function)
     set_word(_pool, _CLOSURE, closure)
     set_word(_pool, _TASKS, tasks)
     set_word(_pool, _TEAM, team)
-    set_word(_pool, _JOINED, joined)
+    set_word(_pool, _JOINED, 1)
     for member in range(team):
         set_word(_pool, _NEXT_TASKS + member * _LINE, tasks * member // team)
 
@@ -86,7 +90,7 @@ def _share(function: T.int64, closure: T.int64, tasks: T.int64, wanted: T.int64,
             break
         set_word(_pool, _WORKERS, word(_pool, _WORKERS) + 1)
     team = T.min(wanted, word(_pool, _WORKERS) + 1)
-    _deal(function, closure, tasks, team, 1)
+    _deal(function, closure, tasks, team)
     for _ in range(team - 1):
         call("int32", "sem_post", at(_pool, _TICKETS))
     _work(0, memory)
@@ -110,8 +114,8 @@ def tvmop_parallel(function: T.int64, closure: T.int64, tasks: T.int64, threads:
         if word(symbol("tvmop_is_guest")) != 0 and word(_host, _CALLER) == call("int64", "pthread_self"):
             hosted = call("int64", "ask", word(_host, _MAX_THREADS))
         if hosted >= team:
-            _deal(function, closure, tasks, team, 0)
-            invoke(word(_host, _PARALLEL), symbol("tvmop_join"))
+            _deal(function, closure, tasks, team)
+            invoke(word(_host, _PARALLEL), symbol("tvmop_guest"))
         else:
             _share(function, closure, tasks, team, address_of(memory))
         call("int64", "exchange", at(_pool, _BUSY), 0)
@@ -126,9 +130,10 @@ def tvmop_set_threads(count: T.int64) -> None:
 
 
 @T.prim_func
-def tvmop_set_host(parallel: T.int64, max_threads: T.int64, caller: T.int64) -> None:
+def tvmop_set_host(parallel: T.int64, max_threads: T.int64, thread_number: T.int64, caller: T.int64) -> None:
     set_word(_host, _PARALLEL, parallel)
     set_word(_host, _MAX_THREADS, max_threads)
+    set_word(_host, _THREAD_NUMBER, thread_number)
     set_word(_host, _CALLER, caller)
 
 
@@ -144,6 +149,7 @@ def tvmop_reset_pool() -> None:
 
 FUNCTIONS = {
     "tvmop_join": tvmop_join,
+    "tvmop_guest": tvmop_guest,
     "tvmop_worker": tvmop_worker,
     "tvmop_set_host": tvmop_set_host,
     "tvmop_parallel": tvmop_parallel,

@@ -3,6 +3,8 @@
 The numbers are positions, in words, in the structs of xla/ffi/api/c_api.h.
 """
 
+from mmap import MADV_HUGEPAGE
+
 from tvm.script import tirx as T
 
 from tvmop import abi
@@ -13,6 +15,7 @@ _EXTENSION, _API, _ARGUMENT_COUNT, _ARGUMENTS, _RESULTS, _ATTRIBUTES = 1, 2, 7, 
 _METADATA, _API_VERSION, _TRAITS = 3, 3, 4  # XLA_FFI_Metadata_Extension, and XLA_FFI_Metadata
 _BUFFER_DATA, _ARRAY_DATA, _CREATE_ERROR = 3, 2, 6
 _VERSION_0_1, _OUT_OF_RANGE = 1 << 32, 11
+_ANY_PAGE = 1 << 16  # a multiple of every machine's page size
 
 LLVM_SOURCE = """
 define i64 @invoke_for_word(i64 %at, i64 %a) { %f = inttoptr i64 %at to ptr  %v = call i64 %f(i64 %a)  ret i64 %v }
@@ -50,6 +53,9 @@ def tvmop_xla_run(frame: T.int64, error: T.int64) -> None:
                 call("", "tvmop_run", data, address_of(arrays))
             elif word(action) == Action.CLEAR:
                 call("int64", "memset", word(address_of(arrays)), 0, word(data))
+            elif word(action) == Action.ADVISE:
+                page = (word(address_of(arrays)) // _ANY_PAGE + 1) * _ANY_PAGE
+                call("int32", "madvise", page, word(data) - 2 * _ANY_PAGE, MADV_HUGEPAGE)
             elif word(action) == Action.CALL:
                 invoke(word(data), address_of(arrays))
             elif word(word(address_of(arrays))) != 0 and word(error) == 0:

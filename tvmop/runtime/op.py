@@ -20,7 +20,7 @@ from tvmop.runtime.compiled import Compiled, Loaded
 from tvmop.runtime.overloads import Overloads
 
 # While the product of the operands' sizes is below this, NumPy's dispatch is quicker than a plan of our own.
-_SMALL = 1 << 18
+SMALL = 1 << 18
 _PLAIN_WRT = (type(None), list, tuple, int, str)
 _tokens = count()
 SHORTCUTS: dict[type, Callable[..., Any]] = {}  # by which a bridge takes calls on its arrays sooner
@@ -99,19 +99,19 @@ class Op:
         return f"<tvmop op {self.interface.name}{self.interface.parameters.signature}>"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if len(args) == self._arity and not kwargs:
+        if len(args) == self._arity and (not kwargs or self._is_plain_out(args[0], kwargs)):
             size = 1
             for arg in args:
                 if type(arg) is ndarray:
                     size *= arg.size
                 elif type(arg) in SHORTCUTS:
-                    return SHORTCUTS[type(arg)](self, args, kwargs)
+                    return SHORTCUTS[type(arg)](self, args, kwargs, None if self._doubtful else self._ufunc)
                 elif type(arg) is not float and type(arg) is not int:
                     break
             else:
-                if size < _SMALL or _are_alike(args):
+                if size < SMALL or _are_alike(args):
                     try:
-                        result = self._ufunc(*args)
+                        result = self._ufunc(*args, **kwargs) if kwargs else self._ufunc(*args)
                         if not self._doubtful or result.dtype not in self._doubtful:
                             return result
                     except (TypeError, ValueError, OverflowError):
@@ -124,6 +124,12 @@ class Op:
         elif (known := self.replays.get(key)) and (result := known(args)) is not replay.FAILED:
             return result
         return self.call_in_full(key, args, kwargs)
+
+    def _is_plain_out(self, first: Any, kwargs: dict[str, Any]) -> bool:
+        """Whether the keywords are just an `out` that a ufunc treats as the general path does."""
+        out = kwargs.get("out")
+        is_alone = len(kwargs) == 1 and type(out) is ndarray and type(first) is ndarray
+        return is_alone and out.dtype is first.dtype and out.flags.c_contiguous and not self._doubtful  # type: ignore[union-attr]
 
     def call_in_full(self, key: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """With every check, and no shortcut."""

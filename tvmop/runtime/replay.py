@@ -51,7 +51,7 @@ def remember(
                 np.array(x, scalars[i].dtype) if type(x) is float else scalars.get(i, x) for i, x in enumerate(arrays)
             ]
         results = [empty(shape, dtype) for shape, dtype in specs]
-        execute((*arrays, *results))
+        execute(*arrays, *results)
         return rebuild(results)
 
     keep(replays, key, replay)

@@ -78,7 +78,7 @@ class Space:
         return not self.to_host(count).any()
 
     def drive(self, words: bytes, arrays: Sequence[Array]) -> None:
-        launch.driving(words)(tuple(arrays))
+        launch.driving(words)(*arrays)
 
     def in_python(self, function: Callable[[Sequence[np.ndarray]], None], arrays: Sequence[Array]) -> None:
         function(arrays)

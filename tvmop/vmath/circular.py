@@ -46,7 +46,7 @@ def _reduce(x: Value) -> tuple[Value, DoubleWord]:
 def _quarter_turns(rows: int, word: int) -> np.ndarray:
     """One word of 2**(_ROW_BITS * row) / (pi / 2), without the whole turns, for each row."""
     digits, last = TABLES["two_over_pi"], _WORD_BITS * (word + 1) - 2
-    fraction = sum(Fraction(digit, 2 ** (_DIGIT_BITS * place)) for place, digit in enumerate(digits, 1))
+    fraction = sum(Fraction(int(digit), 2 ** (_DIGIT_BITS * place)) for place, digit in enumerate(digits, 1))
     return np.array([int(fraction * 2 ** (_ROW_BITS * row + last)) % 2**_WORD_BITS * 2.0**-last for row in range(rows)])
 
 

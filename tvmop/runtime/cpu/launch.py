@@ -14,8 +14,11 @@ from tvmop.runtime.cpu.program import encode
 from tvmop.runtime.layout import Layout, Shape
 
 _MAX_ACCUMULATOR_BYTES = 1 << 22
-# Where NumPy's ABI puts an array's data pointer, and where a tuple's items start.
-_DATA_OFFSET, _ITEMS_OFFSET = object.__basicsize__, tuple.__basicsize__
+_DATA_OFFSET = object.__basicsize__  # where NumPy's ABI puts an array's data pointer
+_NAME, _FASTCALL = ctypes.c_char_p(b"drive"), 0x80
+_new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
 
 
 def address(array: np.ndarray) -> int:
@@ -25,19 +28,19 @@ def address(array: np.ndarray) -> int:
 def run(
     kernel: Compiled, shape: Shape, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray | None], accumulate: int
 ) -> None:
-    prepare(kernel, shape, inputs, outputs, accumulate)(tuple([a for a in (*inputs, *outputs) if a is not None]))
+    prepare(kernel, shape, inputs, outputs, accumulate)(*[a for a in (*inputs, *outputs) if a is not None])
 
 
 def prepare(
     kernel: Compiled, shape: Shape, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray | None], accumulate: int
-) -> Callable[[tuple[np.ndarray, ...]], None]:
+) -> Callable[..., None]:
     """A function that runs the kernel on any inputs and wanted outputs that are laid out as these are."""
     layouts = tuple([None if a is None else (a.shape, a.strides, a.dtype) for a in (*inputs, *outputs)])
     count = len(inputs)
     words, accumulators = planner.plan(kernel, shape, layouts[:count], layouts[count:], accumulate)
     execute = driving(words)
 
-    def execute_and_sum(arrays: tuple[np.ndarray, ...]) -> None:
+    def execute_and_sum(*arrays: np.ndarray) -> None:
         present = iter(arrays[count:])
         targets: list = [layout and next(present) for layout in layouts[count:]]
         if sum(8 * a.planes * a.size for a in accumulators) > _MAX_ACCUMULATOR_BYTES:
@@ -45,22 +48,24 @@ def prepare(
             _run_in_parts(kernel, shape, arrays[:count], targets, accumulate, largest)
             return
         sums = [np.zeros((a.planes, a.size)) for a in accumulators]
-        execute((*arrays, *sums))
+        execute(*arrays, *sums)
         for a, planes in zip(accumulators, sums, strict=True):
             for plan in finishing(a, layouts[count + a.output], bool(accumulate >> a.output & 1)):
-                driving(plan)((planes, targets[a.output]))
+                driving(plan)(planes, targets[a.output])
 
     return execute_and_sum if accumulators else execute
 
 
-def driving(words: bytes) -> Callable[[tuple[np.ndarray, ...]], None]:
-    driver = _driver()
-    return lambda arrays: driver(words, id(arrays) + _ITEMS_OFFSET, len(arrays), _DATA_OFFSET)
+@lru_cache(maxsize=1024)
+def driving(words: bytes) -> Callable[..., None]:
+    """A function that runs a plan on the arrays that it is given."""
+    return _new_function(_driver(), np.int64(_DATA_OFFSET).tobytes() + words, None)
 
 
 @cache
-def _driver() -> Callable[..., None]:
-    return ctypes.CFUNCTYPE(None, ctypes.c_char_p, *[ctypes.c_size_t] * 3)(native.address("run_arrays"))
+def _driver() -> Any:
+    """A PyMethodDef."""
+    return (ctypes.c_void_p * 4)(ctypes.cast(_NAME, ctypes.c_void_p), native.address("python_call"), _FASTCALL, None)
 
 
 @lru_cache(maxsize=1024)

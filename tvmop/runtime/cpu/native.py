@@ -9,6 +9,7 @@ from threading import main_thread
 from tvmop import abi, machine
 
 BUILT = os.path.join(os.path.dirname(os.path.abspath(abi.__file__)), "built")
+_OPENMP = "GOMP_parallel", "omp_get_max_threads", "omp_get_thread_num"
 _FORKED = 0x40  # Linux's PF_FORKNOEXEC
 
 
@@ -49,9 +50,9 @@ def guest_switch(host: str) -> ctypes.c_int64:
     Those spin for milliseconds after their own work, and would keep the pool's threads from the cores.
     """
     openmp, flags = ctypes.CDLL(host), int(_text("/proc/self/stat").rpartition(")")[2].split()[6])
-    if hasattr(openmp, "GOMP_parallel") and not flags & _FORKED:  # OpenMP hangs in the child of a fork
-        words = (address_in(openmp, "GOMP_parallel"), address_in(openmp, "omp_get_max_threads"), main_thread().ident)
-        library().tvmop_set_host(*map(ctypes.c_size_t, words))  # type: ignore[arg-type]
+    if hasattr(openmp, _OPENMP[0]) and not flags & _FORKED:  # OpenMP hangs in the child of a fork
+        words = (*(address_in(openmp, name) for name in _OPENMP), main_thread().ident or 0)
+        library().tvmop_set_host(*map(ctypes.c_size_t, words))
     return ctypes.c_int64.in_dll(library(), "tvmop_is_guest")
 
 

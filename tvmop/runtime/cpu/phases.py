@@ -25,7 +25,7 @@ from tvmop.tensor_abi import ACROSS, ALONG, KEPT, MAX_LANES, STRIDED, Schedule, 
 _DOUBLE, _BYTE = np.dtype("float64"), np.dtype("uint8")
 _MAX_TASKS, _ENOUGH_TASKS = 256, 32
 _BLOCK_BYTES, _MAX_SCRATCH = 96 << 10, 4 << 20
-_MAX_COPY = 4 << 20
+_MAX_COPY = 1 << 16
 _ACROSS_BLOCK = 256  # items, so that each row of a block is a few cache lines
 _FREE_PARTIALS, _MAX_PARTIALS = 1 << 16, 1 << 23  # bytes
 
@@ -39,7 +39,7 @@ class Run:
 
     def __call__(self, space: Space, arrays: Sequence[Any]) -> None:
         if space is NUMPY:
-            self._drive(self._pick(arrays))
+            self._drive(*self._pick(arrays))
         else:
             space.drive(self.words, self._pick(arrays)[:-1])
 

@@ -17,6 +17,7 @@ from tvmop.runtime.cpu import launch, planner
 from tvmop.runtime.layout import Layout, Shape, dense_strides
 from tvmop.runtime.spaces import Array, Space
 
+_HUGE = 1 << 25  # bytes. Malloc maps these afresh for each call, and faults on small pages would take most of its time
 _Callback = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_size_t))
 _callbacks: list[Any] = []  # a script may be run at any time
 
@@ -83,6 +84,8 @@ class Recording(Space):
 
     def empty(self, shape: Shape, dtype: np.dtype, order: Sequence[int] | None) -> Array:
         self.allocations.append(Buffer(shape, dense_strides(shape, dtype.itemsize, order), dtype, self))
+        if self.allocations[-1].nbytes >= _HUGE:
+            self._on_all_bytes(Action.ADVISE, self.allocations[-1])
         return self.allocations[-1]
 
     def zeros(self, shape: Shape, dtype: np.dtype, order: Sequence[int] | None) -> Array:
@@ -90,7 +93,10 @@ class Recording(Space):
         return self.allocations[-1]
 
     def clear(self, array: Array) -> None:
-        self._actions.append((Action.CLEAR, [array], np.int64(array.nbytes).tobytes()))
+        self._on_all_bytes(Action.CLEAR, array)
+
+    def _on_all_bytes(self, action: Action, array: Buffer) -> None:
+        self._actions.append((action, [array], np.int64(array.nbytes).tobytes()))
 
     def run(
         self, kernel: Compiled, shape: Shape, inputs: Sequence[Array], outputs: Sequence[Array | None], accumulate: int

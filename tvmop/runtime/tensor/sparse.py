@@ -81,10 +81,14 @@ def _numbered(indices: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
     bits = indices.size.bit_length()
     if bound.bit_length() + bits > 62:
         raise ValueError(f"a sparse gradient cannot number {indices.size} indices into {bound} rows")
-    keys = np.maximum(indices.ravel(), -1) << bits | np.arange(indices.size)
+    keys = np.maximum(indices.ravel(), -1)
+    keys <<= bits
+    keys |= np.arange(indices.size)
     keys.sort()  # several times quicker than the indirect sort in np.unique
     ordered = keys >> bits
-    first = np.diff(ordered, prepend=-1) != 0
+    first = ordered >= 0
+    first[1:] &= ordered[1:] != ordered[:-1]
+    keys &= (1 << bits) - 1
     slots = np.empty(indices.size, "int64")
-    slots[keys & (1 << bits) - 1] = np.cumsum(first) - 1
-    return ordered[first], slots.reshape(indices.shape)
+    slots[keys] = np.cumsum(first) - 1
+    return ordered.compress(first), slots.reshape(indices.shape)
