@@ -45,7 +45,7 @@ class Op:
         # What `__call__` needs to hand a call straight to NumPy. The first call on NumPy arrays sets them.
         self._arity = -1
         self._ufunc: Any = None
-        self._doubtful: frozenset[np.dtype] = frozenset()
+        self._doubtful: tuple[np.dtype, ...] = ()  # not a set, which the Dynamo of PyTorch 2.9 cannot read
 
     @property
     def gradient(self) -> Op:
@@ -104,8 +104,8 @@ class Op:
             for arg in args:
                 if type(arg) is ndarray:
                     size *= arg.size
-                elif type(arg) in SHORTCUTS:
-                    return SHORTCUTS[type(arg)](self, args, kwargs, None if self._doubtful else self._ufunc)
+                elif shortcut := SHORTCUTS.get(type(arg)):
+                    return shortcut(self, args, kwargs, None if self._doubtful else self._ufunc)
                 elif type(arg) is not float and type(arg) is not int:
                     break
             else:
@@ -146,7 +146,7 @@ class Op:
         self._ufunc = self.ufunc
         # A ufunc loop cannot refuse what these ops refuse, so results of these dtypes are computed again, with checks.
         doubtful = dtypes.SIGNED if interface.natural else ("int8",) if interface.refuses_bool else ()
-        self._doubtful = frozenset(map(dtypes.to_numpy, doubtful))
+        self._doubtful = tuple(map(dtypes.to_numpy, doubtful))
         if interface.auto_broadcast and interface.returns_tuple == (self._ufunc.nout > 1):
             self._arity = self._ufunc.nin
 
