@@ -47,7 +47,8 @@ def absolute(x: Value) -> Value:
 @op(NUMBERS, lambda g, y, x: 0, refuses_bool=True)
 def sign(x: Value) -> Value:
     """-1, 0 or 1, and NaN for NaN."""
-    return value.where(x != x, x, (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype))
+    one = np.ones_like(x)
+    return value.where(x > 0, one, value.where(x < 0, -one, abs(x)))
 
 
 @op(FLOATS)

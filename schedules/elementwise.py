@@ -24,7 +24,7 @@ def cpu_lanes(function: Function, vector_bytes: int) -> int:
     thin = len(function.outputs) == 1 and len(usual) >= _LONG_CHAIN and branches <= 2
     vectors = 4 if thin and vector_bytes == 64 else 2  # AVX-512 has the registers for it
     widest = max(map(dtypes.itemsize, {*function.inputs, *(node.dtype for node in usual)} - {graph.TUPLE}))
-    return vectors * vector_bytes // widest
+    return min(vectors * vector_bytes // widest, vector_bytes)  # LLVM splits a longer mask into scalars
 
 
 def cpu(schedule: s_tir.Schedule, lanes: int) -> None:

@@ -108,7 +108,9 @@ class Frame(Builder):
     @property
     def wide(self) -> int:
         """Lanes per step of a main loop: several registers, to hide latency, unless the body has enough to do."""
-        work = cost((self.source.value,)) if self.choice.packed else _HEAVY + 1  # gathers are bulky
+        work = cost((self.source.value,))
+        if not self.choice.packed:  # gathers are bulky
+            return self.native * (1 if work else 2)
         return self.native * (4 if work <= _LIGHT * self.vector_bytes // 32 else 2 if work <= _HEAVY else 1)
 
     def whole_part(self, start: Value, stop: Value, count: int) -> Value:

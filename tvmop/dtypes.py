@@ -8,7 +8,8 @@ import numpy as np
 SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
 INTEGERS = tuple(name for pair in zip(SIGNED, UNSIGNED, strict=True) for name in pair)
-FLOATS = ("float16", "bfloat16", "float32", "float64")
+HALVES = ("float16", "bfloat16")
+FLOATS = (*HALVES, "float32", "float64")
 ALL = ("bool", *INTEGERS, *FLOATS)
 
 
@@ -42,7 +43,7 @@ def itemsize(name: str) -> int:
 
 def compute_type(name: str) -> str:
     """The dtype that arithmetic on `name` is done in."""
-    return "float32" if name in ("float16", "bfloat16") else name
+    return "float32" if name in HALVES else name
 
 
 def category(name: str) -> int:

@@ -34,7 +34,8 @@ def text(description: manifest.Record) -> str:
         interface, kernels = manifest.decode_op(name, record)
         for variant in interface.variants if "cpu" in record["targets"] and not interface.forms else ():
             kernel = kernels[variant, "call"]
-            if kernel.inputs == variant.inputs and kernel.outputs[: len(variant.outputs)] == variant.outputs:
+            direct = kernel.inputs == variant.inputs and kernel.outputs[: len(variant.outputs)] == variant.outputs
+            if direct and set(variant.inputs).isdisjoint(dtypes.HALVES):
                 types = variant.inputs[:1] if len(set(variant.inputs)) == 1 else variant.inputs
                 function = _unique("_".join(map(str, ["tvmop", name, *variant.attrs, *types])), taken)
                 lines += _function(function, interface, variant, kernel)

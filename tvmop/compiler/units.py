@@ -34,6 +34,7 @@ _BACK_ENDS = {
     "runtime": ("abi.py", "native/*.py", "schedules/elementwise.py"),
 }  # fmt: skip
 MAX_OPERATIONS = 100_000
+_TRIVIAL = 8  # the cost of about one division
 _NAMED = ("size", "axis", "variable", "result", "bounded", "option")
 
 
@@ -69,6 +70,8 @@ def unit_for(formula: Formula, variant: Variant, role: str) -> Unit:
         raise DefinitionError(f"{name}: its kernel would have {operands} operands, and the limit is {abi.MAX_OPERANDS}")
     _require_modest(name, function.outputs)
     sums = role == "call" and isinstance(formula, Gradient)
+    if role == "call" and not sums:
+        function = _convert_inside(function, variant)
     digest = hashlib.sha256(f"{compiler_digest()} {function.digest} {sums}".encode()).hexdigest()
     return Unit(f"tvmop_{re.sub('[^A-Za-z0-9]', '_', name)[:60]}_{digest[:20]}", function, sums)
 
@@ -120,3 +123,12 @@ def _convert_outside(function: Function) -> Function:
             types[index] = users[0].dtype
             replacements[users[0]] = graph.make("input", types[index], attr=index)
     return Function(tuple(types), graph.substitute(function.outputs, replacements)) if replacements else function
+
+
+def _convert_inside(function: Function, variant: Variant) -> Function:
+    """Read and write 16-bit floats directly, where converting them in a step of their own would be most of the work."""
+    stored = {*variant.inputs, *variant.outputs}
+    if len(stored) > 1 or stored.isdisjoint(dtypes.HALVES) or cost(function.outputs) > _TRIVIAL:
+        return function
+    results = function(*(graph.cast(operand, "float32") for operand in graph.parameters(variant.inputs)))
+    return Function(variant.inputs, tuple(map(graph.cast, results, variant.outputs)))

@@ -1,19 +1,18 @@
 """Conversions to and from the 16-bit floats, rounding once, to nearest even."""
 
+from tvmop.dtypes import HALVES
 from tvmop.language import graph
 from tvmop.language.value import Value, lift, where
 from tvmop.vmath.bits import shift_left, shift_right
-
-_HALVES = ("float16", "bfloat16")
 
 
 def convert(x: Value, dtype: str, *, native: bool) -> Value:
     """Any cast. `native` says that the machine converts between float16 and float32 itself."""
     if x.node.dtype == dtype:
         return x
-    if x.node.dtype in _HALVES:
+    if x.node.dtype in HALVES:
         x = lift(x, "float32") if native and x.node.dtype == "float16" else _widen(x)
-    if dtype not in _HALVES:
+    if dtype not in HALVES:
         return lift(x, dtype)
     x = _to_float32_odd(x)
     if dtype == "float16" and native:

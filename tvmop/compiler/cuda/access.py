@@ -10,7 +10,6 @@ from typing import Any
 from tvm import tirx
 
 from tvmop import dtypes
-from tvmop.compiler.cuda.formats import HALVES
 from tvmop.compiler.cuda.scalar import stored_as
 from tvmop.cuda_abi import COUNTING, DTYPE_CODES, IMMEDIATE, LANES, Operand
 
@@ -77,7 +76,7 @@ class Access:
     def __init__(self, operand: Operand, memory: Any, dtype: str, offset: Any, valid: Any) -> None:
         self.operand, self.memory, self.dtype, self.offset, self.valid = operand, memory, dtype, offset, valid
         self._code = tirx.Cast("int32", operand.dtype)
-        self._halves = HALVES if dtype == "float32" else ()
+        self._halves = dtypes.HALVES if dtype == "float32" else ()
 
     def _is_vector_of(self, dtype: str) -> Any:
         size = dtypes.itemsize(dtype)

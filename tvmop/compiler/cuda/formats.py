@@ -8,8 +8,6 @@ from tvmop.cuda_abi import DTYPE_CODES
 from tvmop.language import graph
 from tvmop.language.graph import Function, Node
 
-HALVES = ("float16", "bfloat16")
-
 
 def _unsigned(dtype: str) -> str:
     return f"uint{8 * dtypes.itemsize(dtype)}"
@@ -46,7 +44,7 @@ def source(dtype: str) -> str:
         device_function(f"decode_{dtype}", Function(("uint64", "int32"), (decoded,)), inline=False),
         device_function(f"encode_{dtype}", Function((dtype, "int32"), (encoded,)), inline=False),
     ]
-    for half in HALVES if dtype == "float32" else ():
+    for half in dtypes.HALVES if dtype == "float32" else ():
         widened = graph.cast(graph.parameters([half])[0], dtype)
         functions.append(device_function(f"widen_{half}", Function((half,), (widened,))))
         functions.append(device_function(f"narrow_{half}", Function((dtype,), (graph.cast(value, half),))))
