@@ -47,7 +47,7 @@ def absolute(x: Value) -> Value:
 @op(NUMBERS, lambda g, y, x: 0, refuses_bool=True)
 def sign(x: Value) -> Value:
     """-1, 0 or 1, and NaN for NaN."""
-    one = np.ones_like(x)
+    one = value.lift(1).astype(x.dtype)
     return value.where(x > 0, one, value.where(x < 0, -one, abs(x)))
 
 

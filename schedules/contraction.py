@@ -12,7 +12,7 @@ from tvmop.language import graph
 from tvmop.language.graph import Node
 from tvmop.language.value import Value, lift
 from tvmop.schedules.frame import ONE_LANE, Frame, Lanes, Point, lanes_from
-from tvmop.schedules.job import Choice, Job, is_short
+from tvmop.schedules.job import BATCH, Choice, Job, is_short
 from tvmop.schedules.reduction import add_term, blocks, new_part
 from tvmop.tensor_abi import CUDA
 from tvmop.tensors import indices, tensor
@@ -96,7 +96,11 @@ def _tile(
     assert choice.rows is not None and choice.vector is not None
     outer, *inner = stage.reduced
     start, stop, step = frame.span(outer)
+    top, bottom, _ = frame.span(choice.rows)
+    is_tiny = height * columns[0][0].count <= _ROWS * frame.native  # prefetching would cost more than it saves
     for rows in _tiles(frame, choice.rows, height):
+        if few_terms and list(at) == [BATCH] and not is_tiny:
+            frame.stream(at, rows[0][0] - top, rows[-1][0] + 1 - top, bottom - top)
         cells = [
             (at | {choice.rows: row, choice.vector: lanes.positions}, lanes, row_exists & column_exists)
             for (row, row_exists), (lanes, column_exists) in product(rows, columns)

@@ -31,7 +31,8 @@ from tvmop.tensors.tensor import Tensor
 
 Point = dict[Node, Value]
 _LIGHT, _HEAVY = 40, 400
-_AHEAD = 2
+_AHEAD = 2  # items
+_STREAM_AHEAD, _CACHED = 4096, 4 << 20  # bytes
 _DECLARED_LANES = {"lane": None, "below": None, "fetch": None, "half": 1, "variable": 1, "result": 1}
 
 
@@ -210,6 +211,15 @@ class Frame(Builder):
             if place is not None and place.attr > 1 and self.width(place.args[1]) == 1:
                 for line in range(0, lanes.count * dtypes.itemsize(load.dtype), 64):
                     self.add("prefetch", (Value(place.args[0]) + Value(place.args[1]) + line).node)
+
+    def stream(self, at: Point, first: Value, stop: Value, parts: Value) -> None:
+        """Ask for some parts of what follows each operand's item. The CPU loses track of jumps within small items."""
+        _, result_stride, *_ = self._operands[self.job.operands[0]]
+        with self.when(self._axes[BATCH].end * result_stride > _CACHED):
+            for base, stride, *_ in self._operands.values():
+                start, part = base + at[BATCH] * stride + _STREAM_AHEAD, least(stride, _STREAM_AHEAD) // parts
+                for line in self.loop(start + first * part, start + stop * part, 64):
+                    self.add("prefetch", line.node)
 
     def store(self, at: Point, value: Value, lanes: Lanes = ONE_LANE) -> None:
         """Deliver the stage's result for a point."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from tvmop import dtypes
 from tvmop.language import graph
+from tvmop.language.cost import cost
 from tvmop.language.graph import Node
 from tvmop.language.value import Value, lift, where
 from tvmop.schedules.frame import ONE_LANE, Frame, Lanes, Point, halves, lanes_from
@@ -16,7 +17,7 @@ from tvmop.schedules.job import BATCH, Choice, Job, is_short, stride_along
 from tvmop.schedules.pointwise import STREAM
 from tvmop.tensor_abi import ACROSS, CUDA
 from tvmop.tensors.combiners import COMBINE, identity
-from tvmop.tensors.indices import axes_in, index, least, serial
+from tvmop.tensors.indices import axes_in, every, index, least, serial
 from tvmop.tensors.statements import Variable
 from tvmop.vmath.bits import fma, is_finite
 from tvmop.vmath.doubleword import two_sum
@@ -24,6 +25,8 @@ from tvmop.vmath.doubleword import two_sum
 _BLOCK = 16  # terms that a lane adds up before it carries
 _ROWS = 8  # the same when the terms are rows, each of which is a stream for the prefetcher to follow
 _CUDA_BLOCK = 4  # fewer, as parts of parts are summed again
+_CHEAP = 4  # the cost of a term
+_SHORT_ROWS = range(2, 8)
 _STRIP = 1024  # columns whose totals wait in the cache
 
 
@@ -92,6 +95,26 @@ class _Carry:
 
 
 def along_rows(frame: Frame) -> None:
+    """Joining lanes would be most of the work for a row of a few cheap terms, so such rows are written out."""
+    stage, vector = frame.source, frame.choice.vector
+    assert vector is not None
+    if cost((stage.value,)) > _CHEAP:
+        return _in_lanes(frame)
+    first = {axis: frame.span(axis)[0] for axis in stage.reduced}
+    lengths = {axis: frame.span(axis)[1] - start for axis, start in first.items()}
+    length = where(every(n == 1 for axis, n in lengths.items() if axis is not vector), lengths[vector], 0)
+    for count in _SHORT_ROWS:
+        with frame.when(length == count):
+            for at in frame.each(frame.others(stage.indices)):
+                part = new_part(frame, 1)
+                for i in range(count):
+                    add_term(frame, part, at | first | {vector: first[vector] + i})
+                frame.store(at, part.value)
+    with frame.when((length < _SHORT_ROWS.start) | (length >= _SHORT_ROWS.stop)):
+        _in_lanes(frame)
+
+
+def _in_lanes(frame: Frame) -> None:
     """Lanes share one result, and are joined at the end."""
     stage, vector, carry, wide, native = frame.source, frame.choice.vector, _Carry(frame), frame.wide, frame.native
     assert vector is not None

@@ -192,6 +192,15 @@ def test_known_gradients(device, name, grad, args, keywords, expected):
     np.testing.assert_allclose(got, np.array(expected, float), rtol=4e-15, strict=True)
 
 
+@pytest.mark.parametrize("length", range(1, 10))
+def test_short_rows(device, length, random):
+    x = random.integers(-4, 5, (50, length)).astype("float32")
+    x[range(length), range(length)], x[-1] = NAN, -INF
+    for name in "sum", "prod", "max", "min":
+        np.testing.assert_array_equal(device.call(getattr(device.ops, name), x, axis=1), getattr(np, name)(x, axis=1))
+    assert_close(device.call(device.ops.logsumexp, x, axis=1), special.logsumexp(x.astype(float), axis=1), scale=True)
+
+
 def test_the_second_derivative_of_prod_at_a_zero():
     _, second = ops.prod.gradient.vjp((np.array([1.0, 0, 0]),), 1.0, np.array([2.0, 0, 5]))
     np.testing.assert_array_equal(second, [0, 5, 0])
@@ -232,7 +241,13 @@ def test_large_calls_are_right_on_any_number_of_threads(shape, axis, random):
 
 @pytest.mark.parametrize(
     "shapes",
-    [[(300, 200), (200, 250)], [(3, 120, 130), (3, 130, 110)], [(1100, 1000), (1000,)], [(130, 120), (5, 120, 140)]],
+    [
+        [(300, 200), (200, 250)],
+        [(3, 120, 130), (3, 130, 110)],
+        [(1100, 1000), (1000,)],
+        [(130, 120), (5, 120, 140)],
+        [(9000, 9, 7), (9000, 7, 10)],
+    ],
 )
 def test_large_products(shapes, random):
     a, b = (random.normal(size=shape) for shape in shapes)
