@@ -5,6 +5,7 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import tvmop
 from tvmop import machine
@@ -32,7 +33,9 @@ def main(bundle: Path) -> None:
     shutil.copy(ROOT / "scripts" / "gpu_check.py", bundle)
     baseline = machine.runnable()[-1]
     options = ["--target", "cpu,cuda", "--isa", baseline]
-    subprocess.run([sys.executable, "-m", "tvmop.compiler.builtin", bundle / "tvmop" / "built", *options], check=True)
+    with TemporaryDirectory() as built:
+        subprocess.run([sys.executable, "-m", "tvmop.compiler.builtin", built, *options], check=True)
+        shutil.make_archive(str(bundle / "built"), "zip", built)
     tvmop.build(ROOT / "examples" / "negbin_ops.py", bundle / "examples" / "negbin", target="cuda")
     platforms = [f"--platform=manylinux_2_{minor}_{machine.INSTRUCTION_SETS[baseline].machine}" for minor in (27, 28)]
     download = ["download", "--quiet", "--no-deps", "--only-binary=:all:", "--python-version=3.12", *platforms]

@@ -27,6 +27,7 @@ def main(packages: str) -> int:
 
     if run([sys.executable, "-c", "import sys, torch; sys.exit(not torch.cuda.is_available())"]):
         sys.exit("gpu-check needs a GPU, with CuPy and a CUDA build of PyTorch")
+    ZipFile(BUNDLE / "built.zip").extractall(BUNDLE / "tvmop" / "built")
     tests = [*(f"tests/test_{name}.py" for name in TESTS), "tests/on_gpu.py"]
     failures = [run([*PYTEST, *tests, "-k", NO_COMPILER])]
     if shutil.which(SANITIZER[0]):  # with PyTorch's cache off, each array's bounds are an allocation's
