@@ -21,6 +21,7 @@ from tvmop.tensors.indices import extent, least
 from tvmop.tensors.tensor import Stage, Tensor
 
 _ROWS, _CUDA_COLUMNS = 4, 4
+_CACHED = 4 << 20  # bytes of results, up to which the operands are likely to be in a cache
 _BLOCK = 128  # terms that are added up before they join the total, which keeps a long sum's error down
 
 
@@ -89,6 +90,21 @@ def _tiles(frame: Frame, axis: Node, count: int) -> Any:
         yield [(first, lift(True)), *((least(place, stop - 1), place < stop) for place in places)]
 
 
+def _prefetch(frame: Frame, at: Point, rows: Sequence[Value], lanes: int) -> None:
+    """The CPU loses track of the jumps within small matrices. Each tile asks for its share of a later one."""
+    assert frame.choice.rows is not None
+    later, (top, bottom, _) = frame.ahead(at), frame.span(frame.choice.rows)
+    if len(rows) * lanes <= _ROWS * frame.native:  # a loop would cost more than it saves
+        for address, _ in later:
+            frame.add("prefetch", address.node)
+        return
+    with frame.when(frame.batch_size * later[0][1] > _CACHED):
+        for address, size in later:
+            share = size // (bottom - top)
+            for line in frame.loop(address + (rows[0] - top) * share, address + (rows[-1] + 1 - top) * share, 64):
+                frame.add("prefetch", line.node)
+
+
 def _tile(
     frame: Frame, at: Point, columns: Sequence[tuple[Lanes, Value]], height: int = _ROWS, *, few_terms: bool = False
 ) -> None:
@@ -96,11 +112,9 @@ def _tile(
     assert choice.rows is not None and choice.vector is not None
     outer, *inner = stage.reduced
     start, stop, step = frame.span(outer)
-    top, bottom, _ = frame.span(choice.rows)
-    is_tiny = height * columns[0][0].count <= _ROWS * frame.native  # prefetching would cost more than it saves
     for rows in _tiles(frame, choice.rows, height):
-        if few_terms and list(at) == [BATCH] and not is_tiny:
-            frame.stream(at, rows[0][0] - top, rows[-1][0] + 1 - top, bottom - top)
+        if few_terms and list(at) == [BATCH]:
+            _prefetch(frame, at, [row for row, _ in rows], columns[0][0].count)
         cells = [
             (at | {choice.rows: row, choice.vector: lanes.positions}, lanes, row_exists & column_exists)
             for (row, row_exists), (lanes, column_exists) in product(rows, columns)

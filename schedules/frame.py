@@ -32,7 +32,7 @@ from tvmop.tensors.tensor import Tensor
 Point = dict[Node, Value]
 _LIGHT, _HEAVY = 40, 400
 _AHEAD = 2  # items
-_STREAM_AHEAD, _CACHED = 4096, 4 << 20  # bytes
+_STREAM_AHEAD = 4096  # bytes
 _DECLARED_LANES = {"lane": None, "below": None, "fetch": None, "half": 1, "variable": 1, "result": 1}
 
 
@@ -212,14 +212,16 @@ class Frame(Builder):
                 for line in range(0, lanes.count * dtypes.itemsize(load.dtype), 64):
                     self.add("prefetch", (Value(place.args[0]) + Value(place.args[1]) + line).node)
 
-    def stream(self, at: Point, first: Value, stop: Value, parts: Value) -> None:
-        """Ask for some parts of what follows each operand's item. The CPU loses track of jumps within small items."""
-        _, result_stride, *_ = self._operands[self.job.operands[0]]
-        with self.when(self._axes[BATCH].end * result_stride > _CACHED):
-            for base, stride, *_ in self._operands.values():
-                start, part = base + at[BATCH] * stride + _STREAM_AHEAD, least(stride, _STREAM_AHEAD) // parts
-                for line in self.loop(start + first * part, start + stop * part, 64):
-                    self.add("prefetch", line.node)
+    def ahead(self, at: Point) -> list[tuple[Value, Value]]:
+        """For each operand, the result first: an address a little past this item's, and an item's bytes up to that."""
+        return [
+            (base + at[BATCH] * stride + _STREAM_AHEAD, least(stride, _STREAM_AHEAD))
+            for base, stride, *_ in self._operands.values()
+        ]
+
+    @property
+    def batch_size(self) -> Value:
+        return self._axes[BATCH].end
 
     def store(self, at: Point, value: Value, lanes: Lanes = ONE_LANE) -> None:
         """Deliver the stage's result for a point."""

@@ -98,7 +98,7 @@ def along_rows(frame: Frame) -> None:
     """Joining lanes would be most of the work for a row of a few cheap terms, so such rows are written out."""
     stage, vector = frame.source, frame.choice.vector
     assert vector is not None
-    if cost((stage.value,)) > _CHEAP:
+    if cost((stage.value,)) > _CHEAP or not frame.choice.packed:  # a strided loop has no registers to spare
         return _in_lanes(frame)
     first = {axis: frame.span(axis)[0] for axis in stage.reduced}
     lengths = {axis: frame.span(axis)[1] - start for axis, start in first.items()}
