@@ -26,7 +26,7 @@ ROWS = {
 def main() -> None:
     text = (DOCS / "performance.md").read_text()
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "tvmop"})
-    axes = Figure(figsize=(7, 4.2), layout="tight").subplots()
+    axes = Figure(figsize=(7.6, 4.2), layout="tight").subplots()
     for shift, dtype in (-0.2, "float32"), (0.2, "float64"):
         ratios = [
             float(re.findall(rf"^\| {re.escape(row)} \| {dtype} \|.*?\|.*?\| (\S+) \|", text, re.M)[0]) for row in ROWS
@@ -40,6 +40,7 @@ def main() -> None:
         yticklabels=ROWS.values(),
         xlabel="speed over the fastest of NumPy, SciPy, PyTorch, JAX and Numba",
     )
+    axes.margins(x=0.08)
     axes.invert_yaxis()
     axes.legend(loc="lower right")
     axes.figure.savefig(DOCS / "speed.svg", metadata={"Date": None, "Creator": None})
