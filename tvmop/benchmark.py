@@ -72,16 +72,11 @@ def follow(recipe: Sequence[Any], peer: Any, arrays: Sequence[Any]) -> Any:
     """Run the steps of tvmop.compiler.recipe."""
     values: list[Any] = []
     for name, *args in recipe:
-        if name in ("input", "constant"):
-            values.append(
-                arrays[args[0]]
-                if name == "input"
-                else args[0]
-                if peer is NUMPY
-                else import_module("torch").tensor(
-                    args[0], dtype=None if type(args[0]) is not float else arrays[0].dtype
-                )
-            )
+        if name == "input":
+            values.append(arrays[args[0]])
+        elif name == "constant":
+            dtype = arrays[0].dtype if type(args[0]) is float else None
+            values.append(args[0] if peer is NUMPY else import_module("torch").tensor(args[0], dtype=dtype))
         elif name == "cast":
             dtype = arrays[0].dtype if args[1] == "same" else getattr(import_module(peer._modules[0]), args[1])
             values.append((np.astype if peer is NUMPY else type(arrays[0]).to)(values[args[0]], dtype))

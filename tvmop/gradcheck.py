@@ -26,7 +26,7 @@ def check_grad(op: Op, *args: Any, rtol: float | None = None, **kwargs: Any) -> 
     operands, attrs = op.interface.parameters.bind(args, kwargs)
     _require_points(
         op,
-        [_compare(op, operands, dict(zip(op.interface.parameters.attrs, attrs, strict=True)), rtol)],
+        [_compare(op, operands, op.interface.parameters.named(attrs), rtol)],
         "the arguments given",
     )
 
@@ -36,9 +36,7 @@ def check_rule(op: Op, examples: Sequence[Sequence[Any]]) -> None:
     for variant in op.interface.variants:
         if op.interface.gradient_variant(variant) is not None:
             cases = [list(map(np.asarray, example, variant.inputs)) for example in examples]
-            keywords = (
-                {} if op.interface.arrangement else dict(zip(op.interface.parameters.attrs, variant.attrs, strict=True))
-            )
+            keywords = {} if op.interface.arrangement else op.interface.parameters.named(variant.attrs)
             checked = [_compare(op, case, keywords, None) for case in cases or _seeded(op.interface, variant.inputs)]
             _require_points(op, checked, "its examples" if examples else "seeded points; give defop examples=[...]")
 

@@ -48,6 +48,9 @@ class Parameters:
         self.attrs = {attr: tuple(map(freeze, values)) for attr, values in attrs.items()}
         self.default_attrs = tuple(freeze(defaults[a] if a in defaults else v[0]) for a, v in self.attrs.items())
 
+    def named(self, attrs: Sequence[Any]) -> dict[str, Any]:
+        return dict(zip(self.attrs, attrs, strict=True))
+
     @cached_property
     def signature(self) -> inspect.Signature:
         defaults = self.defaults | dict(zip(self.attrs, self.default_attrs, strict=True))
@@ -125,3 +128,8 @@ def graded_outputs(variants: tuple[Variant, ...]) -> list[int]:
 def freeze(value: Any) -> Any:
     """Lists as tuples, so that attribute values hash, and survive JSON."""
     return tuple(map(freeze, value)) if isinstance(value, list | tuple) else value
+
+
+def needs_no_conversion(kernel: Any, variant: Variant) -> bool:
+    """Whether a kernel reads and writes the variant's own dtypes."""
+    return bool(kernel.inputs == variant.inputs and kernel.outputs[: len(variant.outputs)] == variant.outputs)

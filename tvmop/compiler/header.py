@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator
 
 from tvmop import dtypes
-from tvmop.interface import Interface, Kernel, Variant
+from tvmop.interface import Interface, Kernel, Variant, needs_no_conversion
 from tvmop.runtime import manifest
 
 FILE_NAME = "tvmop.h"
@@ -34,8 +34,7 @@ def text(description: manifest.Record) -> str:
         interface, kernels = manifest.decode_op(name, record)
         for variant in interface.variants if "cpu" in record["targets"] and not interface.forms else ():
             kernel = kernels[variant, "call"]
-            direct = kernel.inputs == variant.inputs and kernel.outputs[: len(variant.outputs)] == variant.outputs
-            if direct and set(variant.inputs).isdisjoint(dtypes.HALVES):
+            if needs_no_conversion(kernel, variant) and set(variant.inputs).isdisjoint(dtypes.HALVES):
                 types = variant.inputs[:1] if len(set(variant.inputs)) == 1 else variant.inputs
                 function = _unique("_".join(map(str, ["tvmop", name, *variant.attrs, *types])), taken)
                 lines += _function(function, interface, variant, kernel)

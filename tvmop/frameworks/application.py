@@ -8,6 +8,7 @@ from typing import Any
 
 from tvmop import dtypes
 from tvmop.interface import graded_outputs
+from tvmop.runtime import modes
 from tvmop.runtime.op import Op
 from tvmop.runtime.spec import Spec
 
@@ -111,6 +112,12 @@ class Application:
 
 def flat(results: Any) -> list[Any]:
     return [x for x in results if x is not None] if isinstance(results, tuple) else [results]
+
+
+def wanted_floats(op: Op, wrt: Any, operands: Sequence[Any]) -> list[int]:
+    """The positions in `wrt` that have a gradient, and that hold float arrays."""
+    wanted = (i for i in modes.positions(op.interface, wrt) if i in op.interface.differentiable)
+    return [i for i in wanted if hasattr(operands[i], "dtype") and is_float(operands[i])]
 
 
 def is_float(array: Any) -> bool:

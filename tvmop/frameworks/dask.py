@@ -9,12 +9,13 @@ import dask.array as da
 import numpy as np
 
 from tvmop import dtypes
-from tvmop.frameworks.application import Application, is_float
+from tvmop.frameworks.application import Application, is_float, wanted_floats
 from tvmop.runtime import modes
 from tvmop.runtime.layout import Layout, dense_strides
 from tvmop.runtime.op import Op
 from tvmop.runtime.positions import Positions
 from tvmop.runtime.spaces import Space
+from tvmop.runtime.tensor.arrangements import singly
 from tvmop.runtime.tensor.call import bind
 
 _OF_THEIR_OWN_PARTS = ("sum", "prod", "max", "min", "logsumexp")
@@ -52,8 +53,7 @@ class _DaskSpace(Space):
         if op.interface.forms:
             raise TypeError(f"{op.interface.name}: with Dask arrays, only elementwise ops have a vjp; use map_blocks")
         operands = [np.asarray(x) if type(x) is float or isinstance(x, list) else x for x in operands]
-        moving = [i for i in modes.positions(op.interface, wrt) if i in op.interface.differentiable]
-        moving = [i for i in moving if hasattr(operands[i], "dtype") and is_float(operands[i])]
+        moving = wanted_floats(op, wrt, operands)
         application, arrays = Application.of(
             op, "vjp", [*(0.0 if g is None else g for g in grads), *operands], attrs, da.Array, moving
         )
@@ -103,12 +103,8 @@ def _positions(own: Positions, operands: Sequence[Any]) -> Any:
 def _blockwise(op: Op, k: int, spec: Any, arrays: Sequence[Any], attrs: dict[str, Any]) -> Any:
     """Result k. Leading axes keep their chunks, and the axes of a signature are joined into one."""
     shapes = [None if x is None else np.shape(x) for x in arrays]
-    leading: Any
-    own: Any
-    leading, own = (
-        [[(axis,) for axis in range(len(shape or ()))] for shape in shapes],
-        [(axis,) for axis in range(len(spec.shape))],
-    )
+    leading = [list(singly(len(shape or ()))) for shape in shapes]
+    own = list(singly(len(spec.shape)))
     if op.interface.forms:
         binding = bind(
             op, tuple(attrs.values()), [s if s is None else Layout(s, dense_strides(s, 1), spec.dtype) for s in shapes]

@@ -11,8 +11,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from tvmop.frameworks.application import ARRAY, Application, is_float
-from tvmop.runtime import modes
+from tvmop.frameworks.application import ARRAY, Application, is_float, wanted_floats
 from tvmop.runtime.cpu import native
 from tvmop.runtime.cpu.recording import Recording
 from tvmop.runtime.op import Op
@@ -56,8 +55,7 @@ class _JaxSpace(Space):
         self, op: Op, grads: Sequence[Any], operands: Sequence[Any], attrs: dict[str, Any], wrt: Any
     ) -> Any:
         operands = _as_arrays([jnp.asarray(x) if type(x) is float else x for x in operands])
-        moving = [i for i in modes.positions(op.interface, wrt) if i in op.interface.differentiable]
-        moving = [i for i in moving if isinstance(operands[i], jax.Array) and is_float(operands[i])]
+        moving = [i for i in wanted_floats(op, wrt, operands) if isinstance(operands[i], jax.Array)]
         upstream = [None if grad is None else jnp.asarray(grad) for grad in grads]
         application, arrays = Application.of(
             op, "vjp", [*upstream, *operands], attrs | _dense(attrs), jax.Array, moving

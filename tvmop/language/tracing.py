@@ -105,7 +105,7 @@ class Traced(Formula):
     def _trace(self, attrs: tuple[Any, ...], signature: Signature) -> tuple[Variant, Any, bool]:
         if (attrs, signature) not in self._traces:
             types = tuple(map(dtypes.compute_type, signature))
-            inputs, static = graph.parameters(types), dict(zip(self.parameters.attrs, attrs, strict=True))
+            inputs, static = graph.parameters(types), self.parameters.named(attrs)
             args = [
                 _without_gradient(node) if name in self.nondiff else node
                 for name, node in zip(self.parameters.arguments, inputs, strict=True)

@@ -140,9 +140,7 @@ class Library:
             symbol = next((schedule.symbol for step in steps[::-1] for schedule in step.schedules.values()), "")
         else:
             symbol = found.symbol
-        return Registered(
-            name, key, ndim, target, symbol, op, matches[0], dict(zip(parameters.attrs, static, strict=True))
-        )
+        return Registered(name, key, ndim, target, symbol, op, matches[0], parameters.named(static))
 
 
 class LibraryOp(Op):

@@ -29,7 +29,7 @@ def forward(op: Op, key: Any, args: Sequence[Any], /, *, out: Any = None, **kwar
     overloads, count = op.overloads(attrs), len(interface.variants[0].outputs)
     outs = one_each(interface, out, count, "out", "result")
     space = spaces.space_of((*operands, *outs))
-    if out is None and (result := space.track(op, operands, named(interface, attrs))) is not None:
+    if out is None and (result := space.track(op, operands, interface.parameters.named(attrs))) is not None:
         return result
     if space.target == "cpu" and any(map(spaces.is_labelled, (*operands, *outs))):
         return _through_ufunc(op, attrs, operands, None if out is None else tuple(outs))
@@ -41,10 +41,6 @@ def forward(op: Op, key: Any, args: Sequence[Any], /, *, out: Any = None, **kwar
     return _conclude(op, key, call, args, pack(interface, outputs))
 
 
-def named(interface: Interface, attrs: tuple[Any, ...]) -> dict[str, Any]:
-    return dict(zip(interface.parameters.attrs, attrs, strict=True))
-
-
 def tracked_backward(
     op: Op,
     space: Space,
@@ -54,7 +50,7 @@ def tracked_backward(
     attrs: tuple[Any, ...],
     wrt: Any,
 ) -> Any:
-    keywords = named(op.interface, attrs)
+    keywords = op.interface.parameters.named(attrs)
     gradients = space.track_backward(op, grads, operands, keywords, wrt)
     if gradients is None:
         return None
@@ -184,7 +180,7 @@ def tangent(op: Op, primals: Sequence[Any], tangents: Sequence[Any], kwargs: dic
     interface, names = op.interface, op.interface.parameters.arguments
     operands, attrs = tangent_arguments(interface, primals, tangents, kwargs)
     space = spaces.space_of((*operands, *tangents))
-    if (tracked := space.track_tangent(op, operands, tangents, named(interface, attrs))) is not None:
+    if (tracked := space.track_tangent(op, operands, tangents, interface.parameters.named(attrs))) is not None:
         return tracked
     call = Call(op.overloads(attrs), space, operands)
     variant, graded = call.variant, graded_outputs(interface.variants)

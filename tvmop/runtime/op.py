@@ -183,12 +183,8 @@ class Op:
 class _Mapped(Op):
     def __init__(self, inner: Op) -> None:
         super().__init__()
-        self._inner, self.interface, self.targets, self.leading = (
-            inner,
-            inner.interface,
-            inner.targets,
-            inner.leading + 1,
-        )
+        self._inner, self.leading = inner, inner.leading + 1
+        self.interface, self.targets = inner.interface, inner.targets
 
     @property
     def gradient(self) -> Op:

@@ -115,7 +115,7 @@ class TensorTraced(TensorFormula, Traced):
         if (attrs, signature) not in self._traces:
             form, values = ("", attrs) if self.keywords is None else (attrs[0], self.parameters.default_attrs)
             cores, results = shapes.parse(self._forms[form])
-            static = dict(zip(self.parameters.attrs, values, strict=True))
+            static = self.parameters.named(values)
             for name, value in (self.keywords or {}).items():
                 static[name] = graph.make("option", "int64", attr=name) if value is int else value
             inner, outputs, several = self._traced(cores, results, static, signature)

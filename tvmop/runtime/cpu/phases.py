@@ -93,16 +93,11 @@ class CpuPlanner(Planner):
         if last is None or writer.scatters or tensor not in last.overwrites or self._sums_batch(last):
             return None
         home = self.views.get(last.writes[0])
-        is_free = home and not any(self.views.get(other) == home for other in last.reads)
+        if home is None or (home.shape, home.dtype) != (self.shape(tensor), self.dtype(tensor)):
+            return None
+        is_taken = any(self.views.get(other) == home for other in last.reads)
         is_wanted = any(tensor == other for other, _ in self.deliveries)
-        return (
-            home
-            if is_free
-            and not is_wanted
-            and home
-            and (home.shape, home.dtype) == (self.shape(tensor), self.dtype(tensor))
-            else None
-        )
+        return None if is_taken or is_wanted else home
 
     def _choose_lanes(self) -> None:
         """The batch axis that kernels loop over, and whether their vectors lie across it."""

@@ -10,7 +10,7 @@ import numpy as np
 from numpy._core._multiarray_umath import _UFUNC_API  # type: ignore[import-not-found]
 
 from tvmop import dtypes
-from tvmop.interface import Variant
+from tvmop.interface import Variant, needs_no_conversion
 from tvmop.promotion import Given
 from tvmop.runtime.compiled import Compiled
 from tvmop.runtime.cpu import native, planner, tiling
@@ -103,7 +103,7 @@ def _loop_data(variant: Variant, kernel: Compiled, lend: Callable[[Any], int]) -
         plan = planner.fit(attempt, cost).encode()
         return [lend(plan), len(plan)]
 
-    direct = kernel.inputs == variant.inputs and kernel.outputs[: len(variant.outputs)] == variant.outputs
+    direct = needs_no_conversion(kernel, variant)
     header = [inputs, len(operands), kernel.address * direct, (1 << len(variant.outputs)) - 1]
     any_strides = tuple(2 * size for size in itemsizes)  # the loop overwrites them
     grain = max(1, tiling.TASK_WORK // cost)

@@ -33,7 +33,7 @@ class Binding:
     def __init__(
         self, interface: Interface, attrs: tuple[Any, ...], layouts: Sequence[Layout | None], leading: int
     ) -> None:
-        self.name, self.options = interface.name, dict(zip(interface.parameters.attrs, attrs, strict=True))
+        self.name, self.options = interface.name, interface.parameters.named(attrs)
         try:
             options = self.options if interface.arrangement else {}
             arranged = arrange(interface.arrangement or "core", dict(interface.forms), layouts, options, leading)

@@ -29,7 +29,7 @@ def forward(op: Op, key: Any, args: Sequence[Any], /, *, out: Any = None, **kwar
     operands, attrs = interface.parameters.bind(args, kwargs)
     outs = one_each(interface, out, len(interface.variants[0].outputs), "out", "result")
     space = spaces.space_of((*operands, *outs))
-    if out is None and (tracked := space.track(op, operands, modes.named(interface, attrs))) is not None:
+    if out is None and (tracked := space.track(op, operands, interface.parameters.named(attrs))) is not None:
         return tracked
     call = TensorCall(op, space, operands, attrs)
     loaded, count = op.kernel(call.variant, "call", space.target), len(operands)
@@ -133,7 +133,7 @@ def tangent(op: Op, primals: Sequence[Any], tangents: Sequence[Any], kwargs: dic
     interface, names = op.interface, op.interface.parameters.arguments
     operands, attrs = modes.tangent_arguments(interface, primals, tangents, kwargs)
     space = spaces.space_of((*operands, *tangents))
-    if (tracked := space.track_tangent(op, operands, tangents, modes.named(interface, attrs))) is not None:
+    if (tracked := space.track_tangent(op, operands, tangents, interface.parameters.named(attrs))) is not None:
         return tracked
     call = TensorCall(op, space, operands, attrs)
     results = call.variant.outputs
