@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from tvmop import dtypes
 from tvmop.language import graph
 from tvmop.language.cost import cost
 from tvmop.language.graph import Node
+from tvmop.lazy import lazy
 from tvmop.tensors import indices
 from tvmop.tensors.routine import Routine
 from tvmop.tensors.tensor import Tensor
@@ -26,18 +26,18 @@ class Job:
     outputs: tuple[Tensor, ...]
     source: Any  # a Stage or a Routine
 
-    @cached_property
+    @lazy
     def operands(self) -> tuple[Tensor, ...]:
         """As the source names them."""
         written = self.source.arrays[: self.source.results] if isinstance(self.source, Routine) else self.outputs
         return (*written, *self.source.inputs)
 
-    @cached_property
+    @lazy
     def nodes(self) -> tuple[Node, ...]:
         arrays = getattr(self.source, "arrays", ())
         return (*self.source.nodes, *(size for operand in (*self.operands, *arrays) for size in operand.shape))
 
-    @cached_property
+    @lazy
     def scalars(self) -> list[Node]:
         return graph.find(self.nodes, "size", "option")
 
@@ -49,7 +49,12 @@ class Job:
     def may_sum_batch(self) -> bool:
         return self.outputs[0].batch != self.source.domain
 
-    @cached_property
+    @property
+    def may_be_long(self) -> bool:
+        """Whether it has loops that the runtime cannot cut. A routine that a library replaces only gets small work."""
+        return isinstance(self.source, Routine) and self.source.library is None
+
+    @lazy
     def widest(self) -> int:
         """The size of the largest item that is data, rather than an index."""
         loaded = [load.dtype for load in graph.find(self.source.nodes, "load") if load.dtype != "int64"]

@@ -40,3 +40,7 @@ def run_python(tmp_path):
         return done.stdout.strip()
 
     return run
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cold-starts", type=int, help="how many new processes each test of first calls starts")

@@ -13,6 +13,7 @@ import sys
 import time
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -94,7 +95,10 @@ def test_ctrl_c_stops_a_build(folder, tmp_path):
         [sys.executable, "-m", "tvmop", "build", source, "-o", folder],
         {"TVMOP_CACHE_DIR": str(tmp_path / "cache")},
     )
-    with subprocess.Popen(command, env=os.environ | environment, stderr=subprocess.PIPE) as build:
+    default_sigint = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits SIG_IGN
+    with subprocess.Popen(
+        command, env=os.environ | environment, stderr=subprocess.PIPE, preexec_fn=default_sigint
+    ) as build:
         build.stderr.read(5)  # the progress bar has started
         build.send_signal(signal.SIGINT)
         assert b"Traceback" not in build.communicate(timeout=60)[1] and build.returncode == 130

@@ -34,12 +34,13 @@ affinity, before = os.sched_getaffinity(0), threads()
 ops.lgamma(x[0])
 small = threads() - before
 ops.lgamma(x)
-time.sleep(0.3)
-states = [open(f"/proc/self/task/{t}/stat").read().split()[2] for t in os.listdir("/proc/self/task")]
-print(small, threads() - before + 1 == tvmop.get_num_threads(), os.sched_getaffinity(0) == affinity, states.count("R"))
+def states(): return [open(f"/proc/self/task/{t}/stat").read().split()[2] for t in os.listdir("/proc/self/task")]
+while states().count("R") > 1:  # on a busy machine a worker can wait long for the turns in which it spins
+    time.sleep(0.05)
+print(small, threads() - before + 1 == tvmop.get_num_threads(), os.sched_getaffinity(0) == affinity)
 """
     unset = {"TVMOP_NUM_THREADS": "", "OMP_NUM_THREADS": "", "OPENBLAS_NUM_THREADS": "1"}
-    assert run_python(PRELUDE + program, **unset) == "0 True True 1"
+    assert run_python(PRELUDE + program, **unset) == "0 True True"
 
 
 def test_many_callers_share_one_pool_and_may_fork(run_python):

@@ -5,11 +5,15 @@ A CPU kernel is `void kernel(int64 *operands, int64 rows, int64 columns, int64 w
 the item size; or 0, for an input with one value per row. Nothing need be aligned.
 Bit k of `wanted` asks for output k. Built libraries depend on this paragraph: it changes only with the format.
 
+A shared object whose kernels have long loops exports the word STOP_HOOK. If that is not 0 it is a function, which
+they call now and then, and they leave their loops when it returns anything but 0.
+
 The rest describes plans, which pass from the runtime to the driver of the same release.
 """
 
 from enum import IntEnum
 
+STOP_HOOK = "tvmop_stop_hook"
 MAX_OPERANDS = 64  # the bits of `wanted`, and NumPy's limit for a ufunc
 
 SCRATCH_BYTES = 1 << 17  # per thread, on its stack
@@ -17,6 +21,7 @@ MAX_SLOTS = 8 * MAX_OPERANDS
 MAX_STEPS = 12 * MAX_OPERANDS
 THREAD_BYTES = SCRATCH_BYTES + 8 * MAX_STEPS + 1024  # with the guards, and room to align and to read past the end
 MAX_THREADS = 256
+LEAST_POOLED_BYTES, MAX_POOLED_BYTES = 1 << 17, 1 << 26  # of one freed result that is kept, and of all of them
 MIN_TASKS = 4  # less work than this is not worth waking a thread for
 
 

@@ -15,9 +15,11 @@ import numpy as np
 
 from tvmop import dtypes, gradcheck, shapes
 from tvmop.compiler.jit import JitOp
+from tvmop.compiler.session import exclusive
 from tvmop.errors import DefinitionError
 from tvmop.interface import GRADIENT_SUFFIX, Parameters, freeze
 from tvmop.language.tracing import Traced
+from tvmop.lazy import lazy
 from tvmop.promotion import Signature
 from tvmop.runtime import library
 from tvmop.runtime.op import Op
@@ -96,6 +98,7 @@ class Definition(JitOp):
 
         return register
 
+    @exclusive()
     def check_backward(self) -> None:
         """Raise GradientError if a hand-written gradient, this op's or that of one it calls, is wrong."""
         for definition in (self, *self.formula.uses()):
@@ -103,7 +106,7 @@ class Definition(JitOp):
                 gradcheck.check_rule(JitOp(definition.formula.in_float64), definition.examples)
                 definition._unchecked = False
 
-    @functools.cached_property
+    @lazy
     def gradient(self) -> Op:
         self.check_backward()
         return _Gradient(self)
@@ -115,12 +118,12 @@ class Definition(JitOp):
     def _compose(self, symbol: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return self.formula.apply(*self.formula.parameters.bind(args, kwargs), self)
 
-    @functools.cached_property
+    @lazy
     def portable(self) -> Op:
         from tvmop import store
         from tvmop.compiler import builder
 
-        with TemporaryDirectory(dir=store.folder("portable")) as folder:  # a loaded library needs its files no more
+        with exclusive(), TemporaryDirectory(dir=store.folder("portable")) as folder:  # once loaded, it needs no files
             return getattr(library.load(builder.build(self, folder, progress=False)), self.__name__)
 
     def __reduce__(self) -> str:

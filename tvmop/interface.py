@@ -2,10 +2,10 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from tvmop import dtypes
+from tvmop.lazy import lazy
 from tvmop.promotion import Signature
 
 GRADIENT_SUFFIX = "_backward"
@@ -51,7 +51,7 @@ class Parameters:
     def named(self, attrs: Sequence[Any]) -> dict[str, Any]:
         return dict(zip(self.attrs, attrs, strict=True))
 
-    @cached_property
+    @lazy
     def signature(self) -> inspect.Signature:
         defaults = self.defaults | dict(zip(self.attrs, self.default_attrs, strict=True))
         kinds, empty = (

@@ -2,16 +2,15 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING
 
 from tvmop.runtime import library
-
-if TYPE_CHECKING:
-    from tvmop.runtime.op import Op
-
-    def __getattr__(name: str) -> Op: ...
-
+from tvmop.runtime.op import Op
 
 if not os.path.isdir(library.BUILTIN):
     raise ImportError(f"tvmop's built-in ops are not built ({library.BUILTIN} is missing): run `make`, or reinstall")
-sys.modules[__name__] = library.load(library.BUILTIN)  # type: ignore[assignment]
+sys.modules[__name__] = _library = library.load(library.BUILTIN)  # type: ignore[assignment]
+
+
+def __getattr__(name: str) -> Op:
+    """For a thread that asked for this module while another was importing it, and so was given the module itself."""
+    return getattr(_library, name)

@@ -10,20 +10,20 @@ from pathlib import Path
 
 from tvmop import registry, store
 from tvmop.compiler import builder, toolchain
-from tvmop.compiler.units import Unit, compiler_digest
+from tvmop.compiler.fingerprint import digest_of
+from tvmop.compiler.units import Unit
 from tvmop.runtime.cpu import native
 
 
 def build_runtime(folder: Path, isa: str) -> None:
-    version = compiler_digest("runtime")[:20]
+    version = digest_of("tvmop.native.runtime", "tvmop.compiler.cpu", "tvmop.compiler.toolchain")[:20]
     cached = store.folder(isa) / f"runtime-{version}.so"
     if not store.holds(cached):
-        from tvmop.native import codegen, driver, pool, python, tiles, xla
+        from tvmop.native import runtime, tiles
 
         units = [Unit(*entry) for entry in tiles.kernels().items()]
         objects = toolchain.cpu_objects(units, isa, progress=True, version=f"-{version}")
-        modules = [codegen.compile_functions(p.FUNCTIONS, p.LLVM_SOURCE, isa) for p in (pool, driver, tiles, xla)]
-        for number, module in enumerate([*modules, codegen.compile_text(xla.ENTRY + python.ENTRY, isa)]):
+        for number, module in enumerate(runtime.modules(isa)):
             objects.append(cached.with_suffix(f".{number}.o"))
             toolchain.write_object(module, objects[-1])
         with store.caching(cached) as draft:

@@ -23,7 +23,8 @@ def compile_kernel(unit: Unit | NestUnit, isa: str) -> Any:
     if isinstance(unit, NestUnit):
         frame, address = families.written(unit.job, unit.flavour, machine.vector_bytes), tirx.Var("words", "int64")
         entry = tirx.PrimFunc([address], tirx.Evaluate(words.call("", llvm.BODY, address)))
-        return codegen.compile_functions({unit.symbol: entry}, nest_body(frame.blocks[0], machine.features), isa)
+        body = nest_body(frame.blocks[0], machine.features, may_be_long=unit.job.may_be_long)
+        return codegen.compile_functions({unit.symbol: entry}, body, isa)
     function = specialise(unit.function, machine.features)
     lanes = elementwise.cpu_lanes(function, machine.vector_bytes)
     nest = _loop_nest(function.inputs, function.output_types, lanes)

@@ -11,6 +11,7 @@ from tvmop.language.graph import Function, Node
 
 # What each node that has been computed is called in the generated code. For a loop, its state variables.
 Names = dict[Node, Any]
+STEPS_BETWEEN_CHECKS = 1 << 14  # for Ctrl-C. A while_loop that cannot take more has no checks.
 
 
 class Emitter(ABC):
@@ -56,6 +57,9 @@ class Emitter(ABC):
     @abstractmethod
     def repeat(self, times: int) -> AbstractContextManager[Callable[[str], None]]:
         """A bounded loop. It yields a function that leaves the loop unless a condition holds in some lane."""
+
+    def allow_interrupt(self, steps: int) -> None:  # noqa: B027 (a GPU has no use for it)
+        """Count so many steps of work. After each STEPS_BETWEEN_CHECKS, return if the call is to stop."""
 
     def body(self, function: Function) -> None:
         """Print a kernel's body. All loads precede all stores, so an output may be an input."""
@@ -129,6 +133,8 @@ class Emitter(ABC):
         types = step.inputs[:size]
         state = [self._save(arg, names[arg]) for arg in node.args[:size]]
         with self.repeat(node.attr.max_steps) as leave_unless:
+            if node.attr.max_steps * _most_steps(step.outputs) > STEPS_BETWEEN_CHECKS:
+                self.allow_interrupt(min(_most_steps(step.outputs), STEPS_BETWEEN_CHECKS))
             current = list(map(self.read, state, types))
             given = [*current, *(names[arg] for arg in node.args[size:])]
             inner: Names = dict(zip(graph.parameters(step.inputs), given, strict=True))
@@ -139,6 +145,11 @@ class Emitter(ABC):
             for variable, dtype, old, new in zip(state, types, current, following, strict=True):
                 self.assign(variable, dtype, self.instruction("select", dtype, dtype, [live, new, old]))
         return state
+
+
+def _most_steps(roots: Sequence[Node]) -> int:
+    loops = (node.attr for node in graph.find(roots, "loop"))
+    return max((loop.max_steps * _most_steps(loop.step.outputs) for loop in loops), default=1)
 
 
 def _group_by_users(outputs: Sequence[Node]) -> dict[int, list[Node]]:

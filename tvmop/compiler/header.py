@@ -23,6 +23,25 @@ _PREAMBLE = f"""{MARK} Link with the kernels-*.so file for the CPU's instruction
 #ifdef __cplusplus
 extern "C" {{
 #endif
+
+#ifndef TVMOP_IN_IEEE_MODE
+#define TVMOP_IN_IEEE_MODE
+/* Runs a kernel in the default floating-point mode, whatever the program has set (as -ffast-math does). */
+static inline void tvmop__run(void (*kernel)(const int64_t *, int64_t, int64_t, int64_t), const int64_t *operands,
+                              int64_t n, int64_t wanted) {{
+#ifdef __x86_64__
+  const unsigned found = __builtin_ia32_stmxcsr();
+  __builtin_ia32_ldmxcsr(0x1F80);
+  kernel(operands, 1, n, wanted);
+  __builtin_ia32_ldmxcsr(found);
+#else
+  uint64_t found;
+  __asm__ volatile("mrs %0, fpcr; msr fpcr, xzr" : "=r"(found) : : "memory");
+  kernel(operands, 1, n, wanted);
+  __asm__ volatile("msr fpcr, %0" : : "r"(found) : "memory");
+#endif
+}}
+#endif
 """
 _TYPES = {"bool": "bool", "float32": "float", "float64": "double"}
 
@@ -62,4 +81,4 @@ def _function(name: str, interface: Interface, variant: Variant, kernel: Kernel)
     fields = (f"(intptr_t){x}, 0, {dtypes.itemsize(dtype)}" for x, dtype in operands)
     yield f"  const int64_t operands[] = {{{', '.join(fields)}}};"
     yield f"  const int64_t wanted = {' | '.join(f'(int64_t)({x} != 0) << {k}' for k, x in enumerate(outputs))};"
-    yield f"  if (wanted) {kernel.symbol}(operands, 1, n, wanted);\n}}\n"
+    yield f"  if (wanted) tvmop__run({kernel.symbol}, operands, n, wanted);\n}}\n"

@@ -3,15 +3,17 @@
 import ctypes
 import hashlib
 from collections.abc import Sequence
-from functools import cached_property
 
 from tvmop import machine, store
 from tvmop.compiler import programs, toolchain
 from tvmop.compiler.cuda import nvcc
-from tvmop.compiler.units import NestUnit, Unit, compiler_digest, unit_for
+from tvmop.compiler.session import exclusive
+from tvmop.compiler.units import NestUnit, Unit, unit_for
 from tvmop.interface import Interface, Variant
 from tvmop.language.formula import Formula
+from tvmop.lazy import lazy
 from tvmop.runtime.compiled import Compiled, Loaded, locate
+from tvmop.runtime.cpu import native
 from tvmop.runtime.op import Op
 from tvmop.tensors.formula import TensorFormula
 
@@ -21,14 +23,17 @@ class JitOp(Op):
         super().__init__()
         self.formula = formula
 
-    @cached_property
+    @lazy
     def interface(self) -> Interface:  # type: ignore[override]
-        return self.formula.interface
+        with exclusive():
+            return self.formula.interface
 
-    @cached_property
+    @lazy
     def gradient(self) -> Op:
-        return JitOp(self.formula.gradient)
+        with exclusive():
+            return JitOp(self.formula.gradient)
 
+    @exclusive()
     def _find_kernel(self, variant: Variant, role: str, target: str) -> Compiled | Loaded:
         if isinstance(self.formula, TensorFormula):
             program, units = programs.lower(self.formula, variant, role, target)
@@ -38,9 +43,11 @@ class JitOp(Op):
         return locate(unit.kernel, _shared_object([unit], target), target)
 
 
+@exclusive()
 def _shared_object(units: Sequence[Unit | NestUnit], target: str) -> ctypes.CDLL:
     isa = machine.runnable()[0] if target == "cpu" else target
-    digest = hashlib.sha256(" ".join([compiler_digest(), *(unit.symbol for unit in units)]).encode()).hexdigest()
+    tools = nvcc.version() if target == "cuda" else ""
+    digest = hashlib.sha256(" ".join([tools, *(unit.symbol for unit in units)]).encode()).hexdigest()
     path = store.folder(isa) / f"{digest[:24]}.so"
     if not store.holds(path):
         if target == "cuda":
@@ -49,4 +56,4 @@ def _shared_object(units: Sequence[Unit | NestUnit], target: str) -> ctypes.CDLL
             objects = toolchain.cpu_objects(units, isa, progress=False)
         with store.caching(path) as draft:
             toolchain.link(objects, draft)
-    return ctypes.CDLL(str(path))
+    return native.open_kernels(str(path))

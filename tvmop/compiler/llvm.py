@@ -10,12 +10,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from tvmop import dtypes
-from tvmop.compiler.emitter import Emitter
+from tvmop.abi import STOP_HOOK
+from tvmop.compiler.emitter import STEPS_BETWEEN_CHECKS, Emitter
 from tvmop.language.graph import Function, Node
 
 BODY = "tvmop_body"
 _MAY_SPILL = 200  # lines
 
+_STOP_HOOK = f"@{STOP_HOOK} = weak global ptr null"
 _FLOATS = {"float32": "float", "float64": "double"}  # the 16-bit floats travel as their bits
 _INTRINSICS = {
     "abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "trunc": "trunc", "rint": "roundeven",
@@ -226,6 +228,20 @@ class VectorEmitter(Emitter):
     def if_wanted(self, outputs: int) -> Iterator[None]:
         with self._branch(self._let(f"icmp ne i64 {self._let(f'and i64 %wanted, {outputs}')}, 0")):
             yield
+
+    def allow_interrupt(self, steps: int) -> None:
+        if _STOP_HOOK not in self.globals:
+            self.globals.append(_STOP_HOOK)
+            self.variables += ["%unchecked = alloca i64", "store i64 0, ptr %unchecked"]
+        count = self._let(f"add i64 {self._let('load i64, ptr %unchecked')}, {steps}")
+        self.lines.append(f"store i64 {count}, ptr %unchecked")
+        with self._branch(self._let(f"icmp slt i64 {count}, {STEPS_BETWEEN_CHECKS}")) as otherwise:
+            otherwise()
+            self.lines.append("store i64 0, ptr %unchecked")
+            hook = self._let(f"load ptr, ptr @{STOP_HOOK}")
+            with self._branch(self._let(f"icmp ne ptr {hook}, null")):
+                with self._branch(self._let(f"icmp ne i64 {self._let(f'call i64 {hook}() cold')}, 0"), likely=False):
+                    self.lines += ["ret void", f"{self.fresh('stopped')}:"]
 
     @contextmanager
     def repeat(self, times: int) -> Iterator[Callable[[str], None]]:

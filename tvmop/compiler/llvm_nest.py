@@ -18,10 +18,10 @@ _STEPPING = 3  # among spacings: any equal distance between lanes, none of which
 _AS_WRITTEN = '!0 = distinct !{!0, !{!"llvm.loop.unroll.runtime.disable"}, !{!"llvm.loop.isvectorized", i32 1}}'
 
 
-def nest_body(statements: Sequence[Statement], features: frozenset[str]) -> str:
+def nest_body(statements: Sequence[Statement], features: frozenset[str], *, may_be_long: bool) -> str:
     """A module that defines tvmop.compiler.llvm.BODY(the address of the words)."""
     emitter = _Emitter()
-    emitter.nest(statements, features)
+    emitter.nest(statements, features, may_be_long=may_be_long)
     return emitter._function("i64 %words")
 
 

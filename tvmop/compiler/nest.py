@@ -11,6 +11,7 @@ from tvmop.language.graph import Function, Node
 from tvmop.tensors.statements import Statement, converted
 
 Leave = Callable[[str], None]
+_UNROLLABLE = 64
 
 
 class NestEmitter(Emitter):
@@ -32,7 +33,9 @@ class NestEmitter(Emitter):
     def prefetch(self, address: str) -> None:
         raise NotImplementedError
 
-    def nest(self, statements: Sequence[Statement], features: frozenset[str]) -> None:
+    def nest(self, statements: Sequence[Statement], features: frozenset[str], *, may_be_long: bool = False) -> None:
+        """The runtime cuts most work into short pieces. What it cannot cut `may_be_long`, and checks for Ctrl-C."""
+        self._may_be_long = may_be_long
         self._variables: dict[Node, str] = {}
         self._statements(
             converted(statements, lambda nodes: specialise(Function((), tuple(nodes)), features).outputs), {}, None
@@ -46,7 +49,8 @@ class NestEmitter(Emitter):
     def _statements(self, statements: Sequence[Statement], names: Names, leave: Leave | None) -> None:
         for kind, (first, *rest), body in statements:
             if kind == "for":
-                self._for(first, self.evaluate(rest, names), body, dict(names))
+                is_short = rest[1].op == "constant" and rest[1].value <= _UNROLLABLE
+                self._for(first, self.evaluate(rest, names), body, dict(names), self._may_be_long and not is_short)
             elif kind == "if":
                 with self.if_any_lane(*self.evaluate([first], names)):
                     self._statements(body, dict(names), leave)
@@ -66,12 +70,16 @@ class NestEmitter(Emitter):
             else:
                 self.put(first, self.evaluate(first.args, names), *self.evaluate(rest, names), adding=kind == "add")
 
-    def _for(self, counter: Node, bounds: Sequence[str], body: Sequence[Statement], names: Names) -> None:
+    def _for(
+        self, counter: Node, bounds: Sequence[str], body: Sequence[Statement], names: Names, is_long: bool
+    ) -> None:
         start, stop, step = bounds
         with self.for_each(start, stop, step, lambda: self.evaluate(_invariants(body, names), names)) as (
             position,
             leave,
         ):
+            if is_long:
+                self.allow_interrupt(1)
             self._statements(body, names | {counter: position}, leave)
 
 

@@ -2,12 +2,11 @@
 
 import hashlib
 import re
-from functools import cache, lru_cache
-from importlib import metadata
-from pathlib import Path
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from tvmop import abi, dtypes
+from tvmop.compiler.fingerprint import generator_digest
 from tvmop.errors import DefinitionError
 from tvmop.interface import Kernel, Variant
 from tvmop.language import graph
@@ -17,22 +16,6 @@ from tvmop.language.graph import Function, Node
 from tvmop.schedules.job import Job
 from tvmop.tensors.statements import flattened
 
-_PACKAGE = Path(abi.__file__).parent
-# The code between a graph and its machine code. What comes before it shows in the graph.
-_SHARED = (
-    "machine.py", "native/words.py", "native/codegen.py", "compiler/cpu.py", "compiler/llvm.py", "compiler/emitter.py",
-    "compiler/specialise.py", "compiler/toolchain.py", "compiler/cuda/scalar.py", "compiler/cuda/kernel.py",
-    "compiler/cuda/nvcc.py", "language/graph.py", "language/value.py", "vmath/half.py", "vmath/bits.py",
-    "vmath/doubleword.py", "vmath/division.py",
-)  # fmt: skip
-_BACK_ENDS = {
-    "formulas": ("cuda_abi.py", "schedules/elementwise.py", "compiler/cuda/access.py", "compiler/cuda/formats.py"),
-    "stages": (
-        "tensor_abi.py", "schedules/*.py", "compiler/**/*nest.py", "tensors/prover.py", "tensors/statements.py",
-        "tensors/combiners.py", "tensors/indices.py", "language/cost.py",
-    ),
-    "runtime": ("abi.py", "native/*.py", "schedules/elementwise.py"),
-}  # fmt: skip
 MAX_OPERATIONS = 100_000
 _TRIVIAL = 8  # the cost of about one division
 _NAMED = ("size", "axis", "variable", "result", "bounded", "option")
@@ -54,14 +37,6 @@ class NestUnit(NamedTuple):
     flavour: str
 
 
-@cache
-def compiler_digest(part: str = "formulas") -> str:
-    sources = [
-        path.read_bytes() for pattern in (*_SHARED, *_BACK_ENDS[part]) for path in sorted(_PACKAGE.glob(pattern))
-    ]
-    return hashlib.sha256(b"".join([metadata.version("apache-tvm").encode(), *sources])).hexdigest()
-
-
 def unit_for(formula: Formula, variant: Variant, role: str) -> Unit:
     name = formula.interface.name
     function = _convert_outside(formula.function(variant) if role == "call" else formula.tangent(variant))
@@ -72,7 +47,7 @@ def unit_for(formula: Formula, variant: Variant, role: str) -> Unit:
     sums = role == "call" and isinstance(formula, Gradient)
     if role == "call" and not sums:
         function = _convert_inside(function, variant)
-    digest = hashlib.sha256(f"{compiler_digest()} {function.digest} {sums}".encode()).hexdigest()
+    digest = hashlib.sha256(f"{generator_digest()} {function.digest} {sums}".encode()).hexdigest()
     return Unit(f"tvmop_{re.sub('[^A-Za-z0-9]', '_', name)[:60]}_{digest[:20]}", function, sums)
 
 
@@ -88,7 +63,8 @@ def nest_unit(job: Job, flavour: str) -> NestUnit:
         return None if node.op in _NAMED else getattr(node.attr, "digest", node.attr)
 
     described = (
-        compiler_digest("stages"), flavour, job.may_sum_batch, [(array.dtype, array.ndim) for array in arrays],
+        generator_digest(), flavour, job.may_sum_batch, job.may_be_long,
+        [(array.dtype, array.ndim) for array in arrays],
         [(node.op, node.dtype, [numbers[arg] for arg in node.args], detail(node)) for node in numbers],
         [numbers[node] for node in job.nodes], len(source.axes), len(job.outputs),
         [getattr(source, field, None) for field in ("combiner", "scatters", "as_written")],

@@ -21,15 +21,16 @@ tvmop.tensors adds nodes for indices, loads and reductions.
 from __future__ import annotations
 
 import hashlib
+import threading
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from tvmop import dtypes
+from tvmop.lazy import lazy
 
 TUPLE = "tuple"  # the dtype of a loop or a call
 
@@ -61,7 +62,7 @@ class Function:
     def output_types(self) -> tuple[str, ...]:
         return tuple(node.dtype for node in self.outputs)
 
-    @cached_property
+    @lazy
     def digest(self) -> str:
         """Changes whenever the code that this function compiles to could."""
         numbers = {node: number for number, node in enumerate(walk(self.outputs))}
@@ -106,6 +107,7 @@ class Primitive:
 
 _interned: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
 
+_interning = threading.RLock()
 _EXACT = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative, "abs": np.abs, "floor": np.floor,
     "floordiv": np.floor_divide, "floormod": np.remainder, "lt": np.less, "le": np.less_equal,
@@ -117,8 +119,15 @@ def make(op: str, dtype: str, *args: Node, attr: Any = None) -> Node:
     folded = _fold(op, dtype, args)
     if folded is not None:
         return folded
-    key = (op, dtype, args, attr)
-    return _interned.get(key) or _interned.setdefault(key, Node(*key))
+    return interned(_interned, (op, dtype, args, attr), Node)
+
+
+def interned(table: WeakValueDictionary[Any, Any], key: tuple[Any, ...], build: Callable[..., Any]) -> Any:
+    """The one object for `key`. Kernels are scheduled on several threads, and this setdefault is not atomic."""
+    if (found := table.get(key)) is None:
+        with _interning:
+            found = table.setdefault(key, build(*key))
+    return found
 
 
 def constant(value: Any, dtype: str) -> Node:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from functools import cached_property, partial
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -16,6 +16,7 @@ from tvmop.language import autodiff, graph
 from tvmop.language.formula import Formula, blaming
 from tvmop.language.graph import Function, Node, Primitive
 from tvmop.language.value import Value, elementwise, kinds_of, lift
+from tvmop.lazy import lazy
 from tvmop.promotion import Signature
 
 _tracing: ContextVar[Traced | None] = ContextVar("tracing", default=None)
@@ -39,7 +40,7 @@ class Traced(Formula):
         self._used: dict[Any, None] = {}
         self._widened = False
 
-    @cached_property
+    @lazy
     def interface(self) -> Interface:  # type: ignore[override]
         choices = product(self._choices(), self.signatures)
         variants, _, tuples = zip(*(self._trace(*choice) for choice in choices), strict=True)
@@ -62,7 +63,7 @@ class Traced(Formula):
             self.python, self.parameters, signatures or self.signatures, self.nondiff, backward, **self._interface
         )
 
-    @cached_property
+    @lazy
     def in_float64(self) -> Traced:
         """The same formula, and those that it calls, with every float widened. Finite differences need that."""
         widened = (tuple("float64" if d in dtypes.FLOATS else d for d in row) for row in self.signatures)

@@ -8,6 +8,7 @@ from tvmop.native.pool import MEMBER
 from tvmop.native.words import address_of, at, call, declare_symbol, invoke, set_word, symbol, word
 
 LLVM_SOURCE = declare_symbol("tvmop_run_task")
+_NOT_WORTH_ASKING = 64  # elements. NumPy hands a large array to the loop in longer pieces.
 _LOOP_PLAN_WORDS = 4096 + 64 * abi.MAX_OPERANDS
 
 
@@ -84,6 +85,8 @@ def tvmop_run_task(closure: T.int64, task: T.int64, memory: T.int64) -> None:
     chunk = task % chunks
     for i in range(outer * group // groups, outer * (group + 1) // groups):
         for j in range(inner * chunk // chunks, inner * (chunk + 1) // chunks):
+            if call("int64", "tvmop_should_stop") != 0:
+                break
             _locate_tile(plan, word(closure, 1), scratch, i * inner + j, chunk, address_of(found))
             rows = T.min(word(plan, Plan.TILE_ROWS), word(address_of(found), abi.ROWS_LEFT))
             columns = T.min(word(plan, Plan.TILE_COLUMNS), word(address_of(found), abi.COLUMNS_LEFT))
@@ -108,7 +111,9 @@ def tvmop_run_arrays(words: T.int64, objects: T.int64, count: T.int64) -> None:
     arguments = T.alloc_buffer((abi.MAX_SLOTS,), "int64")
     for i in range(count):
         set_word(address_of(arguments), i, word(word(objects, i) + word(words)))
+    call("", "tvmop_begin_call")
     call("", "tvmop_run", at(words, 1), address_of(arguments))
+    call("", "tvmop_end_call")
 
 
 @T.inline
@@ -161,12 +166,15 @@ def tvmop_ufunc_loop(arguments: T.int64, sizes: T.int64, strides: T.int64, loop:
             if distance != 0 and distance < size * T.abs(stride) and word(strides, i) == stride:
                 if distance % T.abs(stride) == 0:
                     chained = 1
+    call("", "tvmop_begin_call")
     if packed == 1 and chained == 0 and word(loop, Loop.KERNEL) != 0 and size < abi.MIN_TASKS * word(loop, Loop.GRAIN):
-        invoke(word(loop, Loop.KERNEL), address_of(operands), 1, size, word(loop, Loop.WANTED))
+        if size < _NOT_WORTH_ASKING or call("int64", "tvmop_should_stop") == 0:
+            mode = call("int64", "tvmop_enter_ieee")
+            invoke(word(loop, Loop.KERNEL), address_of(operands), 1, size, word(loop, Loop.WANTED))
+            call("", "tvmop_leave_ieee", mode)
     elif size > 0:
         _run_line(loop, T.Select(packed == 1, Loop.PACKED, Loop.STRIDED), arguments, size, strides, chained == 1)
-    # NumPy would warn of the exceptions that lanes raise on their way to a right result.
-    call("int32", "feclearexcept", -1)
+    call("", "tvmop_end_call")
 
 
 FUNCTIONS = {

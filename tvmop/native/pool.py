@@ -8,11 +8,14 @@ finds the pool busy runs its tasks alone. A call from a framework that has OpenM
 from tvm.script import tirx as T
 
 from tvmop.abi import MAX_THREADS, THREAD_BYTES
+from tvmop.native.interrupts import HELPING, PERIOD, UNSTOPPABLE, role
 from tvmop.native.words import address_of, at, call, declare_symbol, declare_words, invoke, set_word, symbol, word
 
 _LINE = 8  # words in a cache line
 _THREADS, _WORKERS, _BUSY, _FUNCTION, _CLOSURE, _TASKS, _TEAM, _JOINED = range(_LINE)
-_TICKETS, _FINISHED, _NEXT_TASKS = _LINE, 2 * _LINE, 3 * _LINE  # two semaphores, then a counter per thread
+_ROLE, _GUESTS = _LINE, _LINE + 1  # what helpers are to tvmop.native.interrupts, and how many of a host's are at work
+_TICKETS, _FINISHED, _NEXT_TASKS = 2 * _LINE, 3 * _LINE, 4 * _LINE  # two semaphores, then a counter per thread
+_CLOCK_REALTIME, _SECOND = 0, 1_000_000_000
 MEMBER = 2  # the word of a thread's memory that holds its number in the team
 _SPINS = 400  # about 100 us: long enough to catch the next call in a loop, short enough to leave an idle process idle
 
@@ -27,13 +30,24 @@ _pool, _host = symbol("pool"), symbol("host")
 
 @T.inline
 def _acquire(semaphore: T.int64) -> None:
+    """Spin, and then sleep. A thread that can be interrupted wakes now and then to ask."""
+    deadline = T.alloc_buffer((2,), "int64")
     spins: T.int64 = 0
     while call("int32", "sem_trywait", semaphore) != 0:
         spins = spins + 1
         if spins < _SPINS:
             call("int32", "sched_yield")
-        elif call("int32", "sem_wait", semaphore) == 0:
-            break
+        elif word(role) == UNSTOPPABLE:
+            if call("int32", "sem_wait", semaphore) == 0:
+                break
+        else:
+            call("int64", "tvmop_should_stop")
+            call("int32", "clock_gettime", _CLOCK_REALTIME, address_of(deadline))
+            later = word(address_of(deadline), 1) + PERIOD
+            set_word(address_of(deadline), 0, word(address_of(deadline)) + later // _SECOND)
+            set_word(address_of(deadline), 1, later % _SECOND)
+            if call("int32", "sem_timedwait", semaphore, address_of(deadline)) == 0:
+                break
 
 
 @T.inline
@@ -55,12 +69,24 @@ def tvmop_join(member: T.int64) -> None:
     if member < word(_pool, _TEAM):
         set_word(address_of(memory), 0, 0)
         set_word(address_of(memory), MEMBER, member)
+        mode = call("int64", "tvmop_enter_ieee")
+        before = word(role)
+        if member != 0:
+            set_word(role, 0, word(_pool, _ROLE))
         _work(member, address_of(memory))
+        set_word(role, 0, before)
+        call("", "tvmop_leave_ieee", mode)
 
 
 @T.prim_func
 def tvmop_guest() -> None:
-    call("", "tvmop_join", call("int64", "ask", word(_host, _THREAD_NUMBER)))
+    member = call("int64", "ask", word(_host, _THREAD_NUMBER))
+    call("int64", "fetch_add", at(_pool, _GUESTS), 1)
+    call("", "tvmop_join", member)
+    call("int64", "fetch_add", at(_pool, _GUESTS), -1)
+    while member == 0 and call("int64", "fetch_add", at(_pool, _GUESTS), 0) != 0:  # OpenMP's own wait would not ask
+        call("int64", "tvmop_should_stop")
+        call("int32", "sched_yield")
 
 
 @T.prim_func
@@ -78,6 +104,7 @@ def _deal(function: T.int64, closure: T.int64, tasks: T.int64, team: T.int64) ->
     set_word(_pool, _TASKS, tasks)
     set_word(_pool, _TEAM, team)
     set_word(_pool, _JOINED, 1)
+    set_word(_pool, _ROLE, T.Select(word(role) == UNSTOPPABLE, UNSTOPPABLE, HELPING))
     for member in range(team):
         set_word(_pool, _NEXT_TASKS + member * _LINE, tasks * member // team)
 
@@ -85,6 +112,9 @@ def _deal(function: T.int64, closure: T.int64, tasks: T.int64, team: T.int64) ->
 @T.inline
 def _share(function: T.int64, closure: T.int64, tasks: T.int64, wanted: T.int64, memory: T.int64) -> None:
     thread = T.alloc_buffer((1,), "int64")
+    if word(_pool, _WORKERS) == 0:
+        call("int32", "sem_init", at(_pool, _TICKETS), 0, 0)
+        call("int32", "sem_init", at(_pool, _FINISHED), 0, 0)
     while word(_pool, _WORKERS) + 1 < wanted:
         if call("int32", "pthread_create", address_of(thread), 0, symbol("tvmop_worker"), 0) != 0:
             break
@@ -106,6 +136,7 @@ def tvmop_parallel(function: T.int64, closure: T.int64, tasks: T.int64, threads:
     set_word(address_of(memory), 0, 0)
     set_word(address_of(memory), MEMBER, 0)
     team = T.min(T.min(word(_pool, _THREADS), threads), tasks)
+    mode = call("int64", "tvmop_enter_ieee")
     taken: T.int64 = 1
     if team > 1:
         taken = call("int64", "exchange", at(_pool, _BUSY), 1)
@@ -122,6 +153,7 @@ def tvmop_parallel(function: T.int64, closure: T.int64, tasks: T.int64, threads:
     else:
         for task in range(tasks):
             invoke(function, closure, task, address_of(memory))
+    call("", "tvmop_leave_ieee", mode)
 
 
 @T.prim_func
@@ -139,12 +171,11 @@ def tvmop_set_host(parallel: T.int64, max_threads: T.int64, thread_number: T.int
 
 @T.prim_func
 def tvmop_reset_pool() -> None:
-    """For a new process, where no worker exists: at load, and in the child of a fork."""
+    """For the child of a fork, where no worker exists."""
     set_word(_pool, _WORKERS, 0)
     set_word(_pool, _BUSY, 0)
+    set_word(_pool, _GUESTS, 0)
     set_word(_host, _CALLER, 0)
-    call("int32", "sem_init", at(_pool, _TICKETS), 0, 0)
-    call("int32", "sem_init", at(_pool, _FINISHED), 0, 0)
 
 
 FUNCTIONS = {

@@ -17,6 +17,8 @@ define i64 @exchange(i64 %at, i64 %v) {
 define i64 @ask(i64 %at) { %f = inttoptr i64 %at to ptr  %v = call i32 %f()  %w = sext i32 %v to i64  ret i64 %w }
 define void @invoke(i64 %at, i64 %a, i64 %b, i64 %c, i64 %d) {
   %f = inttoptr i64 %at to ptr  call void %f(i64 %a, i64 %b, i64 %c, i64 %d)  ret void }
+define i64 @invoke_for_result(i64 %at, i64 %a, i64 %b, i64 %c) {
+  %f = inttoptr i64 %at to ptr  %v = call i64 %f(i64 %a, i64 %b, i64 %c)  ret i64 %v }
 """
 
 
@@ -44,6 +46,22 @@ def set_word(address: Any, index: Any, value: Any) -> Any:
 def invoke(function: Any, *args: Any) -> Any:
     """Call the function at an address with up to four words."""
     return call("", "invoke", function, *args, *[0] * (4 - len(args)))
+
+
+def invoke_for_word(function: Any, *args: Any) -> Any:
+    """Likewise with up to three, for a function that returns a word."""
+    return call("int64", "invoke_for_result", function, *args, *[0] * (3 - len(args)))
+
+
+def answering(name: str, count: int) -> str:
+    """TIR's functions return nothing. This one, of `count` words, returns what NAME_into leaves in one more."""
+    words = "".join(f"i64 %word{i}, " for i in range(count))
+    return f"""
+declare void @{name}_into({words}i64)
+define i64 @{name}({words.rstrip(", ")}) {{
+  %answer = alloca i64  store i64 0, ptr %answer  %at = ptrtoint ptr %answer to i64
+  call void @{name}_into({words}i64 %at)  %found = load i64, ptr %answer  ret i64 %found }}
+"""
 
 
 def address_of(buffer: Any) -> Any:

@@ -2,12 +2,12 @@
 
 import ctypes
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from tvmop import dtypes
 from tvmop.cuda_abi import copy_symbol
 from tvmop.interface import Kernel
+from tvmop.lazy import lazy
 from tvmop.promotion import Signature
 from tvmop.runtime.cpu import native
 from tvmop.runtime.cpu.native import address_in
@@ -39,7 +39,7 @@ class Loaded:
         self.program, self._open_shared, self.target = program, open_shared, target
         self.plans: dict[Any, Any] = {}
 
-    @cached_property
+    @lazy
     def shared(self) -> ctypes.CDLL:
         return self._open_shared()
 

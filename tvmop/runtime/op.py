@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from importlib import import_module
 from itertools import count
 from typing import Any, ClassVar
@@ -15,12 +14,15 @@ from numpy import ndarray
 
 from tvmop import dtypes
 from tvmop.interface import Interface, Variant
+from tvmop.lazy import lazy
 from tvmop.runtime import modes, replay
 from tvmop.runtime.compiled import Compiled, Loaded
+from tvmop.runtime.cpu import memory
 from tvmop.runtime.overloads import Overloads
 
 # While the product of the operands' sizes is below this, NumPy's dispatch is quicker than a plan of our own.
 SMALL = 1 << 18
+_POOLED = 1 << 15  # elements
 _PLAIN_WRT = (type(None), list, tuple, int, str)
 _tokens = count()
 SHORTCUTS: dict[type, Callable[..., Any]] = {}  # by which a bridge takes calls on its arrays sooner
@@ -57,7 +59,7 @@ class Op:
         """The same op, in a form that unpickles on another machine without compiling."""
         return self
 
-    @cached_property
+    @lazy
     def mapped(self) -> Op:
         """An op over tensors, for arrays with one more leading axis, which its keywords do not count."""
         return _Mapped(self)
@@ -78,7 +80,7 @@ class Op:
             attrs, Overloads(self.interface, attrs, self.kernel)
         )
 
-    @cached_property
+    @lazy
     def _modes(self) -> Any:
         return import_module("tvmop.runtime.tensor.modes") if self.interface.forms else modes
 
@@ -89,7 +91,7 @@ class Op:
             raise AttributeError(f"{self.interface.name} works on whole tensors, so it has no ufunc")
         return self.overloads(self.interface.parameters.default_attrs).ufunc
 
-    @cached_property
+    @lazy
     def __signature__(self) -> inspect.Signature:
         parameters = self.interface.parameters.signature.parameters.values()
         out = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
@@ -111,7 +113,10 @@ class Op:
             else:
                 if size < SMALL or _are_alike(args):
                     try:
-                        result = self._ufunc(*args, **kwargs) if kwargs else self._ufunc(*args)
+                        if size < _POOLED or kwargs:
+                            result = self._ufunc(*args, **kwargs) if kwargs else self._ufunc(*args)
+                        else:
+                            result = _through_pool(self._ufunc, args)
                         if not self._doubtful or result.dtype not in self._doubtful:
                             return result
                     except (TypeError, ValueError, OverflowError):
@@ -143,12 +148,13 @@ class Op:
 
     def _allow_ufunc_calls(self) -> None:
         interface = self.interface
-        self._ufunc = self.ufunc
+        ufunc = self.ufunc
         # A ufunc loop cannot refuse what these ops refuse, so results of these dtypes are computed again, with checks.
         doubtful = dtypes.SIGNED if interface.natural else ("int8",) if interface.refuses_bool else ()
         self._doubtful = tuple(map(dtypes.to_numpy, doubtful))
-        if interface.auto_broadcast and interface.returns_tuple == (self._ufunc.nout > 1):
-            self._arity = self._ufunc.nin
+        self._ufunc = ufunc
+        if interface.auto_broadcast and interface.returns_tuple == (ufunc.nout > 1):
+            self._arity = ufunc.nin  # last, as other threads start to use the rest when they see it
 
     def vjp(self, grad: Any, /, *args: Any, wrt: Any = None, **kwargs: Any) -> tuple[Any, ...]:
         """The gradient of each argument, given `grad` for the result; None where there is none.
@@ -200,10 +206,15 @@ def torch_bridge() -> Any:
     return bridge
 
 
+def _through_pool(ufunc: Any, args: Sequence[Any]) -> Any:
+    is_small = type(args[0]) is ndarray and args[0].size < _POOLED
+    return ufunc(*args) if is_small else memory.pooled(ufunc, *args)
+
+
 def _are_alike(args: Sequence[Any]) -> bool:
     """Whether the ufunc is as quick as a plan: NumPy would pass these operands to its loop whole, or they are few."""
     first = args[0]
     for arg in args[1:]:
         if type(arg) is not ndarray or type(first) is not ndarray or arg.shape != first.shape:
             return False
-    return first.size < 1 << 15 or all(arg.dtype is first.dtype and arg.flags.c_contiguous for arg in args)
+    return first.size < _POOLED or all(arg.dtype is first.dtype and arg.flags.c_contiguous for arg in args)

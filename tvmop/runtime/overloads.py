@@ -1,13 +1,13 @@
 """The variants of an op that share one choice of static attributes, and so differ only in dtypes."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tvmop import promotion
 from tvmop.interface import Interface, Variant
+from tvmop.lazy import lazy
 from tvmop.promotion import Given
 from tvmop.runtime.compiled import Compiled
 from tvmop.runtime.cpu import ufunc
@@ -29,6 +29,6 @@ class Overloads:
             self._selected[given] = self.variants[promotion.select_signature(name, signatures, given)]
         return self._selected[given]
 
-    @cached_property
+    @lazy
     def ufunc(self) -> np.ufunc:
         return ufunc.create(self.interface.name, self.interface.doc, self.variants, self._find_kernel, self.select)

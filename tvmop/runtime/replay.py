@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from tvmop.runtime.cpu import launch
+from tvmop.runtime.cpu import launch, memory
 
 _CAPACITY = 256
 _PLAIN_KEYWORDS = frozenset({int, bool, str, tuple, type(None)})
@@ -41,16 +41,16 @@ def remember(
     fresh = [array for array in outputs if array is not None]
     if len(inputs) != len(operands) or not all(array.flags.c_contiguous for array in fresh):
         return
-    execute, specs = launch.prepare(*launched), [(array.shape, array.dtype) for array in fresh]
+    execute, makers = launch.prepare(*launched), [memory.maker(np.empty, array.shape, array.dtype) for array in fresh]
     scalars = {i: inputs[i] for i, x in enumerate(operands) if type(x) is not ndarray}
-    rebuild, empty = builder(result, [id(array) for array in fresh]), np.empty
+    rebuild = builder(result, [id(array) for array in fresh])
 
     def replay(arrays: Sequence[Any]) -> Any:
         if scalars:
             arrays = [
                 np.array(x, scalars[i].dtype) if type(x) is float else scalars.get(i, x) for i, x in enumerate(arrays)
             ]
-        results = [empty(shape, dtype) for shape, dtype in specs]
+        results = [make() for make in makers]
         execute(*arrays, *results)
         return rebuild(results)
 

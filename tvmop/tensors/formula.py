@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 from tvmop import dtypes, shapes
@@ -16,6 +16,7 @@ from tvmop.language.formula import Formula, Gradient, blaming
 from tvmop.language.graph import Node
 from tvmop.language.tracing import Traced, result_dtype
 from tvmop.language.value import Value, kinds_of, lift
+from tvmop.lazy import lazy
 from tvmop.promotion import Signature
 from tvmop.tensors import autodiff, bounds, indices, prover, tensor
 from tvmop.tensors.indices import index
@@ -32,7 +33,7 @@ class TensorFormula(Formula):
         """It may have more outputs than the variant, which a caller can skip."""
         raise NotImplementedError
 
-    @cached_property
+    @lazy
     def gradient(self) -> TensorGradient:
         return TensorGradient(self)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from tvmop import dtypes
@@ -13,6 +12,7 @@ from tvmop.errors import DefinitionError
 from tvmop.language import graph
 from tvmop.language.graph import Node
 from tvmop.language.value import Value, lift
+from tvmop.lazy import lazy
 from tvmop.tensors import prover, tensor
 from tvmop.tensors.indices import index, new_axis, nodes_of
 from tvmop.tensors.statements import Builder, Statement, Variable, nodes_in
@@ -39,7 +39,7 @@ class Routine:
     def nodes(self) -> tuple[Node, ...]:
         return (*self.axes, *nodes_in(self.statements))
 
-    @cached_property
+    @lazy
     def inputs(self) -> tuple[Tensor, ...]:
         return tuple(dict.fromkeys(n.attr for n in graph.find(self.nodes, "load") if n.attr not in self.arrays))
 

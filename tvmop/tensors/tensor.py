@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
@@ -22,6 +22,7 @@ from tvmop.errors import DefinitionError
 from tvmop.language import graph
 from tvmop.language.graph import Node
 from tvmop.language.value import Value, builtin, lift, native, where
+from tvmop.lazy import lazy
 from tvmop.tensors import indices
 from tvmop.tensors.combiners import identity
 from tvmop.tensors.indices import axes_in, extent, index, new_axis, nodes_of
@@ -59,11 +60,11 @@ class Stage:
     def reduced(self) -> tuple[Node, ...]:
         return () if self.scatters else self.axes[len(self.indices) :]
 
-    @cached_property
+    @lazy
     def loads(self) -> list[Node]:
         return graph.find(self.nodes, "load")
 
-    @cached_property
+    @lazy
     def inputs(self) -> tuple[Tensor, ...]:
         return tuple(dict.fromkeys(load.attr for load in self.loads))
 
@@ -175,8 +176,7 @@ _interned: WeakValueDictionary[tuple[Any, ...], Tensor] = WeakValueDictionary()
 
 
 def result_of(source: Source, name: str, shape: Shape, dtype: str, batch: Batch, position: int = 0) -> Tensor:
-    key = (shape, dtype, batch, source, position)
-    return _interned.get(key) or _interned.setdefault(key, Tensor(name, *key))
+    return graph.interned(_interned, (shape, dtype, batch, source, position), partial(Tensor, name))
 
 
 def is_tensor(operand: Any) -> bool:

@@ -1,10 +1,10 @@
 """Lowers elementwise functions to CUDA source: tensor expression, schedule, and the work on one item."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
-from unittest.mock import patch
 
 import tvm
 import tvm_ffi
@@ -45,10 +45,24 @@ def _printed(inputs: tuple[str, ...], outputs: tuple[str, ...], sums: bool, unro
     attributes = {"global_symbol": _KERNEL, "calling_conv": _DEVICE_KERNEL_LAUNCH, "target": target}
     module = tvm.IRModule({_KERNEL: _Kernel(inputs, outputs, sums, unroll).function().with_attr(attributes)})
     module = tvm.transform.Sequential([tirx.transform.FlattenBuffer(), tirx.transform.LowerIntrin()])(module)
-    with patch.dict(os.environ, TVM_COMPILE_FORCE_FALLBACK="1"):  # only print, even where TVM could compile
+    with _only_printing():
         source = codegen_build(module, target).inspect_source("cuda")
     start = source.index('extern "C" __global__')
     return source[:start], source[start:]
+
+
+@contextmanager
+def _only_printing() -> Iterator[None]:
+    """Where there is a driver TVM would also compile, and it has no switch for that but this variable."""
+    name = "TVM_COMPILE_FORCE_FALLBACK"
+    needed = name not in os.environ and tvm_ffi.get_global_func("ffi.Module.create.cuda", allow_missing=True)
+    if needed:
+        os.putenv(name, "1")
+    try:
+        yield
+    finally:
+        if needed:
+            os.unsetenv(name)
 
 
 def _variables(record: Any, prefix: str) -> Any:

@@ -5,12 +5,13 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from tvmop import store
 from tvmop.compiler import toolchain
-from tvmop.compiler.units import NestUnit, Unit, compiler_digest
+from tvmop.compiler.fingerprint import generator_digest
+from tvmop.compiler.units import NestUnit, Unit
 from tvmop.cuda_abi import COPIED_AS, copy_symbol
 from tvmop.errors import BuildError
 from tvmop.language import graph
@@ -31,6 +32,16 @@ def find() -> str:
     return found
 
 
+def version() -> str:
+    """What decides nvcc's output, besides its input: its release, and the options that it takes from variables."""
+    return repr([_release(find()), *map(os.environ.get, ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"))])
+
+
+@cache
+def _release(nvcc: str) -> str:
+    return toolchain.run([nvcc, "--version"])
+
+
 def architectures(given: str | Sequence[str] | None) -> tuple[str, ...]:
     names = given.split(",") if isinstance(given, str) else given or DEFAULT_ARCHITECTURES
     numbers = [re.fullmatch(r"(?:sm_)?(\d{1,2})\.?(\d)", str(name).strip()) for name in names]
@@ -48,13 +59,12 @@ def compile_image(source: Path, image: Path, archs: Sequence[str]) -> None:
 
 def objects(modules: Iterable[Sequence[Unit | NestUnit]], archs: Sequence[str], progress: bool) -> list[Path]:
     """An object for each group of units, and one for the copy kernels. nvcc is slow to start, hence the groups."""
-    folder, paths = store.folder("cuda"), {}
+    folder, paths, tools = store.folder("cuda"), {}, version()
     for units in (_COPIES, *filter(None, modules)):
-        key = repr((compiler_digest(), archs, [unit.symbol for unit in units]))
+        key = repr((generator_digest(), tools, archs, [unit.symbol for unit in units]))
         paths[folder / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.o"] = units
     missing = [path for path in paths if not store.holds(path)]
     if missing:
-        find()
         from tvmop.compiler.cuda import kernel
 
         jobs = (partial(_compile, kernel.module_source(paths[path]), paths[path], archs, path) for path in missing)

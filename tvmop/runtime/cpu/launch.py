@@ -2,21 +2,24 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from tvmop import abi
+from tvmop.lazy import once
+from tvmop.runtime import capi
 from tvmop.runtime.compiled import Compiled, cpu_copy
-from tvmop.runtime.cpu import native, planner
+from tvmop.runtime.cpu import memory, native, planner
 from tvmop.runtime.cpu.program import encode
 from tvmop.runtime.layout import Layout, Shape
 
 _MAX_ACCUMULATOR_BYTES = 1 << 22
+_DOUBLE = np.dtype("float64")
 _DATA_OFFSET = object.__basicsize__  # where NumPy's ABI puts an array's data pointer
 _NAME, _FASTCALL = ctypes.c_char_p(b"drive"), 0x80
-_new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+_new_function = capi.function(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
 
@@ -47,7 +50,7 @@ def prepare(
             largest = max(accumulators, key=lambda a: a.planes * a.size).output
             _run_in_parts(kernel, shape, arrays[:count], targets, accumulate, largest)
             return
-        sums = [np.zeros((a.planes, a.size)) for a in accumulators]
+        sums = [memory.zeros((a.planes, a.size), _DOUBLE) for a in accumulators]
         execute(*arrays, *sums)
         for a, planes in zip(accumulators, sums, strict=True):
             for plan in finishing(a, layouts[count + a.output], bool(accumulate >> a.output & 1)):
@@ -62,10 +65,12 @@ def driving(words: bytes) -> Callable[..., None]:
     return _new_function(_driver(), np.int64(_DATA_OFFSET).tobytes() + words, None)
 
 
-@cache
+@once
 def _driver() -> Any:
-    """A PyMethodDef."""
-    return (ctypes.c_void_p * 4)(ctypes.cast(_NAME, ctypes.c_void_p), native.address("python_call"), _FASTCALL, None)
+    """A PyMethodDef. The functions that are made from it point into it, and may outlive this module."""
+    method = (ctypes.c_void_p * 4)(ctypes.cast(_NAME, ctypes.c_void_p), native.address("python_call"), _FASTCALL, None)
+    capi.keep_forever(method)
+    return method
 
 
 @lru_cache(maxsize=1024)
@@ -74,7 +79,7 @@ def finishing(accumulator: planner.Accumulator, target: Any, accumulate: bool) -
     size = accumulator.size
     slots = [(abi.FROM_ZERO, accumulator.planes, 0, 0, 0), (abi.FROM_ZERO, size, 0, 0, 0), (0, 0, 8 * size, 8, 0)]
     step = [native.address("sum_rows"), native.address("add_float64"), -1, 1, 1, 0, 0, 3, 1, abi.FIRST_OPERAND]
-    total = Layout(target[0], accumulator.strides, np.dtype("float64"))
+    total = Layout(target[0], accumulator.strides, _DOUBLE)
     delivery = planner.plan(cpu_copy("float64"), target[0], (total,), (target,), accumulate)
     return encode((), (), 1, 1, slots, [step], (accumulator.planes, size)).tobytes(), delivery.words
 

@@ -2,14 +2,17 @@
 
 import ctypes
 import os
-from contextlib import suppress
-from functools import cache
-from threading import main_thread
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from threading import get_ident, main_thread
 
 from tvmop import abi, machine
+from tvmop.lazy import once
 
 BUILT = os.path.join(os.path.dirname(os.path.abspath(abi.__file__)), "built")
 _OPENMP = "GOMP_parallel", "omp_get_max_threads", "omp_get_thread_num"
+_FENV_BYTES, _FE_DFL_ENV = 64, ctypes.c_void_p(-1)
 _FORKED = 0x40  # Linux's PF_FORKNOEXEC
 
 
@@ -17,8 +20,9 @@ def file_name(isa: str) -> str:
     return f"runtime-{isa}.so"
 
 
-@cache
+@once
 def library() -> ctypes.CDLL:
+    """Racing threads may each get here, even while another is in a call. So nothing here may disturb the pool."""
     paths = [os.path.join(BUILT, file_name(isa)) for isa in machine.runnable()]
     path = next(filter(os.path.exists, paths), None)
     if path is None:
@@ -27,21 +31,39 @@ def library() -> ctypes.CDLL:
         )
     runtime = ctypes.CDLL(path)
     runtime.tvmop_set_threads(ctypes.c_int64(get_num_threads()))
-    runtime.tvmop_reset_pool()
-    os.register_at_fork(after_in_child=runtime.tvmop_reset_pool)
-    _let_malloc_keep_results()
+    runtime.tvmop_set_main_thread(ctypes.c_size_t(main_thread().ident or 0))
+    os.register_at_fork(after_in_child=partial(_in_child, runtime))
     return runtime
 
 
-def _let_malloc_keep_results() -> None:
-    """Free one large untouched block, which glibc takes as the size of this program's arrays (see mallopt(3)).
+def _in_child(runtime: ctypes.CDLL) -> None:
+    runtime.tvmop_reset_pool()
+    runtime.tvmop_set_main_thread(ctypes.c_size_t(get_ident()))
 
-    Until then it gives a call's freed results back to the kernel, and the next call spends longer on page faults than
-    on arithmetic.
-    """
-    libc = ctypes.CDLL(None)
-    libc.malloc.restype = ctypes.c_void_p
-    libc.free(ctypes.c_void_p(libc.malloc(31 << 20)))
+
+def open_kernels(path: str) -> ctypes.CDLL:
+    """Load a shared object of kernels, and let Ctrl-C into their long loops."""
+    shared = ctypes.CDLL(path)
+    if hasattr(shared, abi.STOP_HOOK):
+        ctypes.c_size_t.in_dll(shared, abi.STOP_HOOK).value = address("should_stop")
+    return shared
+
+
+@contextmanager
+def ieee_mode() -> Iterator[None]:
+    """The default floating-point mode, for what Python computes on this thread. Kernels set it themselves."""
+    found = ctypes.create_string_buffer(_FENV_BYTES)
+    _libm().fegetenv(found)
+    _libm().fesetenv(_FE_DFL_ENV)
+    try:
+        yield
+    finally:
+        _libm().fesetenv(found)
+
+
+@once
+def _libm() -> ctypes.PyDLL:
+    return ctypes.PyDLL(None)
 
 
 def guest_switch(host: str) -> ctypes.c_int64:

@@ -12,20 +12,17 @@ from numpy._core._multiarray_umath import _UFUNC_API  # type: ignore[import-not-
 from tvmop import dtypes
 from tvmop.interface import Variant, needs_no_conversion
 from tvmop.promotion import Given
+from tvmop.runtime import capi
 from tvmop.runtime.compiled import Compiled
 from tvmop.runtime.cpu import native, planner, tiling
 from tvmop.runtime.cpu.program import Program
 from tvmop.runtime.layout import Axis
 
-_function = ctypes.PYFUNCTYPE
-_open_capsule = _function(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
-_new_capsule = _function(py_object, c_void_p, c_char_p, c_void_p)(("PyCapsule_New", ctypes.pythonapi))
-_keep = _function(None, py_object)(("Py_IncRef", ctypes.pythonapi))
-_api = ctypes.cast(_open_capsule(_UFUNC_API, None), POINTER(c_void_p))
-_from_loops = _function(py_object, *[c_void_p] * 3, *[c_int] * 4, c_char_p, c_char_p, c_int)(_api[1])
-_register_loop = _function(c_int, py_object, c_int, c_void_p, c_void_p, c_void_p)(_api[2])
-_add_promoter = _function(c_int, py_object, py_object, py_object)(_api[44])
-_Promoter = _function(c_int, c_void_p, *[POINTER(c_void_p)] * 3)
+_api = capi.table(_UFUNC_API)
+_from_loops = capi.function(py_object, *[c_void_p] * 3, *[c_int] * 4, c_char_p, c_char_p, c_int)(_api[1])
+_register_loop = capi.function(c_int, py_object, c_int, c_void_p, c_void_p, c_void_p)(_api[2])
+_add_promoter = capi.function(c_int, py_object, py_object, py_object)(_api[44])
+_Promoter = capi.function(c_int, c_void_p, *[POINTER(c_void_p)] * 3)
 _PROMOTER_CAPSULE = b"numpy._ufunc_promoter"
 _NO_IDENTITY = -1
 _WEAK = {"_PyLongDType": int, "_PyFloatDType": float}
@@ -41,7 +38,7 @@ def create(
     inputs, outputs = len(variants[0].inputs), len(variants[0].outputs)
     loop = native.address("ufunc_loop")
     borrowed: list[Any] = []  # NumPy keeps pointers to all of this, and has no way to say when it is done
-    _keep(borrowed)
+    capi.keep_forever(borrowed)
 
     def lend(buffer: Any) -> int:
         borrowed.append(buffer)
@@ -72,18 +69,18 @@ def create(
                 if variant in foreign:
                     numbers = lend(array("i", type_numbers(variant)))
                     _register_loop(ufunc, dtypes.to_numpy("bfloat16").num, loop, numbers, loop_data(variant))
-                    foreign.remove(variant)
+                    foreign.discard(variant)  # a racing thread may have registered it too, which NumPy allows
                 classes = [type(dtypes.to_numpy(dtype)) for dtype in variant.inputs + variant.outputs]
         except TypeError:
             pass
         for position, dtype_class in enumerate(classes):
             if dtype_class is not None:
-                _keep(dtype_class)
+                capi.keep_forever(dtype_class)
             chosen[position] = dtype_class and id(dtype_class)
         return 0
 
     borrowed.append(promote)
-    _add_promoter(ufunc, (None,) * (inputs + outputs), _new_capsule(promote, _PROMOTER_CAPSULE, None))
+    _add_promoter(ufunc, (None,) * (inputs + outputs), capi.new_capsule(promote, _PROMOTER_CAPSULE, None))
     return ufunc
 
 

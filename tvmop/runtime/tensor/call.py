@@ -81,7 +81,7 @@ class TensorCall(Arguments):
             *wanted.items(),
             *[(position, x.shape, x.strides, x.dtype) for position, x in arrays.items()],
         )
-        if key not in loaded.plans:
+        if (known := loaded.plans.get(key)) is None:
             tensors = (*program.inputs, *program.outputs)
 
             def operand(position: int, layout: Layout) -> Operand:
@@ -89,19 +89,9 @@ class TensorCall(Arguments):
 
             given = [operand(position, layout_of(x)) for position, x in arrays.items()]
             results = [operand(position, Layout((), (), dtypes.to_numpy(dtype))) for position, dtype in wanted.items()]
-            replay.keep(
-                loaded.plans,
-                key,
-                (
-                    self.plan(
-                        loaded,
-                        given,
-                        results + [self.own(loaded, t) for t in (*hidden, *(c.count for c in program.checks))],
-                    ),
-                    given,
-                ),
-            )
-        plan, given = loaded.plans[key]
+            results += [self.own(loaded, tensor) for tensor in (*hidden, *(check.count for check in program.checks))]
+            known = replay.keep(loaded.plans, key, (self.plan(loaded, given, results), given))
+        plan, given = known
         found = plan.execute(self.space, list(arrays.values()))
         for check, count in zip(program.checks, found[len(wanted) + len(hidden) :], strict=False):
             if not self.space.is_zero(count, f"{self.name}: an index is out of range for {check.description}"):

@@ -12,6 +12,7 @@ from tvmop import dtypes
 from tvmop.interface import graded_outputs, gradient_dtype
 from tvmop.runtime import modes, replay, spaces
 from tvmop.runtime.compiled import Loaded
+from tvmop.runtime.cpu import memory
 from tvmop.runtime.layout import Layout, dense_strides
 from tvmop.runtime.modes import one_each, pack, per_result
 from tvmop.runtime.spec import Spec
@@ -199,9 +200,10 @@ def _conclude(
 
 def _repeating(plan: Plan, checks: range, count: int, rebuild: Callable[[list[Any]], Any]) -> replay.Replay:
     makers = [
-        partial(spaces.empty_in_order, make, shape, dtype, order) if order else partial(make, shape, dtype)
+        partial(spaces.NUMPY.zeros if zeroed else spaces.NUMPY.empty, shape, dtype, order)
+        if order
+        else memory.maker(np.zeros if zeroed else np.empty, shape, dtype)
         for shape, dtype, order, zeroed in plan.allocations
-        for make in [np.zeros if zeroed else np.empty]
     ]
     actions, results = plan.actions, slice(count, count + checks.start)
 

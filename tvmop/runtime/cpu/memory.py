@@ -1,0 +1,66 @@
+"""Allocates results. Large ones are plain NumPy arrays, whose memory comes from tvmop.native.blocks.
+
+NumPy keeps its allocator in a context variable, so no other array is affected.
+"""
+
+import ctypes
+from collections.abc import Callable
+from contextvars import Context
+from ctypes import c_void_p, py_object
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found]
+
+from tvmop import abi
+from tvmop.lazy import once
+from tvmop.runtime import capi
+from tvmop.runtime.cpu import native
+from tvmop.runtime.layout import Shape
+
+_CAPSULE = b"mem_handler"
+_SET_HANDLER, _DEFAULT_HANDLER = 304, 306
+
+
+class _Handler(ctypes.Structure):
+    """NumPy's PyDataMem_Handler."""
+
+    _fields_ = (
+        ("name", ctypes.c_char * 127), ("version", ctypes.c_uint8),
+        ("context", c_void_p), ("malloc", c_void_p), ("calloc", c_void_p), ("realloc", c_void_p), ("free", c_void_p),
+    )  # fmt: skip
+
+
+@once
+def _context() -> Context:
+    api = capi.table(_ARRAY_API)
+    default = _Handler.from_address(capi.open_capsule(py_object.from_address(api[_DEFAULT_HANDLER]).value, _CAPSULE))
+    malloc, calloc, free = map(native.address, ("malloc", "calloc", "free"))
+    allocator = ctypes.addressof(default) + _Handler.context.offset
+    handler = _Handler(b"tvmop", 1, allocator, malloc, calloc, default.realloc, free)
+    capi.keep_forever((handler, _CAPSULE))  # an array may outlive this module
+    context = Context()
+    set_handler = capi.function(py_object, py_object)(api[_SET_HANDLER])
+    context.run(set_handler, capi.new_capsule(ctypes.addressof(handler), _CAPSULE, None))
+    return context
+
+
+def pooled(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call one of NumPy's functions, with the arrays that it makes taken from the pool."""
+    return _context().copy().run(function, *args, **kwargs)
+
+
+def maker(make: Callable[..., np.ndarray], shape: Shape, dtype: np.dtype) -> Callable[[], np.ndarray]:
+    """`make` is np.empty or np.zeros."""
+    is_large = prod(shape) * dtype.itemsize >= abi.LEAST_POOLED_BYTES
+    return partial(pooled, make, shape, dtype) if is_large else partial(make, shape, dtype)
+
+
+def empty(shape: Shape, dtype: np.dtype) -> np.ndarray:
+    return maker(np.empty, shape, dtype)()
+
+
+def zeros(shape: Shape, dtype: np.dtype) -> np.ndarray:
+    return maker(np.zeros, shape, dtype)()
