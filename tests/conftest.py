@@ -44,3 +44,4 @@ def run_python(tmp_path):
 
 def pytest_addoption(parser):
     parser.addoption("--cold-starts", type=int, help="how many new processes each test of first calls starts")
+    parser.addoption("--thorough", action="store_true", help="run the slow cases too, and many more random ones")

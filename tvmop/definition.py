@@ -11,15 +11,13 @@ from math import prod
 from tempfile import TemporaryDirectory
 from typing import Any, ClassVar
 
-import numpy as np
-
 from tvmop import dtypes, gradcheck, shapes
 from tvmop.compiler.jit import JitOp
 from tvmop.compiler.session import exclusive
 from tvmop.errors import DefinitionError
-from tvmop.interface import GRADIENT_SUFFIX, Parameters, freeze
+from tvmop.interface import GRADIENT_SUFFIX, Parameters, as_python, freeze
 from tvmop.language.tracing import Traced
-from tvmop.lazy import lazy
+from tvmop.lazy import forget, lazy
 from tvmop.promotion import Signature
 from tvmop.runtime import library
 from tvmop.runtime.op import Op
@@ -78,11 +76,16 @@ class Definition(JitOp):
         """
         if rule is None:
             return functools.partial(self.backward, check=check)
-        for derived in ("interface", "gradient", "portable"):
-            self.__dict__.pop(derived, None)
-        JitOp.__init__(self, self.formula.rewritten(backward=rule))
+        callers = [op for op in list(self.by_token.values()) if isinstance(op, Definition) and op.formula.calls(self)]
+        self._start_again(self.formula.rewritten(backward=rule))
         self._unchecked = check
+        for caller in callers:  # their graphs hold the old gradient
+            caller._start_again(caller.formula.rewritten(caller.formula.backward))
         return rule
+
+    def _start_again(self, formula: Traced) -> None:
+        forget(self)
+        JitOp.__init__(self, formula)
 
     def schedule(self, target: str) -> Callable[[Callable[[Any], Any]], Callable[[Any], Any]]:
         """Replace the default schedule of the forward on a target. The function gets a `tvm.s_tir.Schedule`."""
@@ -93,7 +96,7 @@ class Definition(JitOp):
 
         def register(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
             self.formula.schedules[target] = function  # type: ignore[attr-defined]
-            JitOp.__init__(self, self.formula)
+            self._start_again(self.formula)
             return function
 
         return register
@@ -168,7 +171,7 @@ def defop(
     """
     options = {"dtype": dtype, "ndim": ndim, "auto_broadcast": auto_broadcast, "target": target, "attrs": attrs}
     decorate: Callable[..., Definition] = functools.partial(
-        define, **options, signature=signature, nondiff=nondiff, order=order, examples=examples
+        define, **options, is_users=True, signature=signature, nondiff=nondiff, order=order, examples=examples
     )
     return decorate(name) if callable(name) else functools.partial(decorate, name=name)
 
@@ -191,7 +194,7 @@ def define(
     """`defop`, with the further fields of tvmop.interface.Interface that built-in ops use."""
     name = getattr(python, "__name__", "") if name is None else name
     _check_name(name)
-    parameters = _parameters(name, python, attrs or {}, interface.pop("options", ()))
+    parameters, signatures = _parameters(name, python, attrs or {}, interface.pop("options", ()), dtype)
     nondiff = [nondiff] if isinstance(nondiff, str) else list(nondiff)
     targets = TARGETS if target is None else tuple(target.split(",") if isinstance(target, str) else target)
     ranks = tuple(ndim) if isinstance(ndim, Iterable) else (ndim,)
@@ -203,7 +206,6 @@ def define(
     ):
         if not valid:
             raise DefinitionError(f"{name}: {problem}")
-    signatures = _signatures(name, dtype, len(parameters.arguments))
     if signature is not None:
         forms = dict(signature) if isinstance(signature, Mapping) else {"": signature}
         _check_core_shapes(name, forms.values(), len(parameters.arguments), "keywords" in interface)
@@ -233,8 +235,8 @@ def _check_core_shapes(name: str, signatures: Iterable[str], count: int, is_buil
 
 
 def _parameters(
-    name: str, python: Callable[..., Any], attrs: Mapping[str, Iterable[Any]], options: Sequence[str]
-) -> Parameters:
+    name: str, python: Callable[..., Any], attrs: Mapping[str, Iterable[Any]], options: Sequence[str], dtype: Any
+) -> tuple[Parameters, tuple[Signature, ...]]:
     """`options` are attributes that a built-in op reads when it is called."""
     declared = inspect.signature(python).parameters
     values = {attr: [_plain(name, attr, value) for value in choices] for attr, choices in attrs.items()}
@@ -250,21 +252,21 @@ def _parameters(
     for attr, choices in values.items():
         if attr not in declared or not choices:
             raise DefinitionError(f"{name}: attrs must map parameters of the function to lists of values; see {attr!r}")
-        if attr in defaults and defaults[attr] not in choices:
+        if attr in defaults and repr(defaults[attr]) not in map(repr, choices):
             choices.append(defaults[attr])
     if not arguments:
         raise DefinitionError(f"{name}: an op needs at least one array argument")
     keyword_only = [key for key, p in declared.items() if options and p.kind == p.KEYWORD_ONLY]
-    return Parameters(
-        name, arguments, defaults, {key: values.get(key, []) for key in declared if key not in arguments}, keyword_only
-    )
+    signatures = _signatures(name, dtype, len(arguments))
+    static = {key: values.get(key, []) for key in declared if key not in arguments}
+    return Parameters(name, arguments, defaults, static, keyword_only, signatures), signatures
 
 
 def _plain(name: str, key: str, value: Any) -> Any:
     """A value that the manifest can hold."""
     if isinstance(value, list | tuple):
         return freeze([_plain(name, key, entry) for entry in value])
-    value = value.item() if isinstance(value, np.generic) else value
+    value = as_python(value)
     if value is not None and not isinstance(value, int | float | str):
         raise DefinitionError(f"{name}: {key}={value!r} must be a number, a string, None or a tuple of those")
     return value

@@ -1,14 +1,34 @@
 """What callers see of an op. The language writes it, the manifest stores it, and the runtime reads it."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tvmop import dtypes
 from tvmop.lazy import lazy
 from tvmop.promotion import Signature
 
 GRADIENT_SUFFIX = "_backward"
+
+
+class Attrs(tuple[Any, ...]):
+    """The values of static attributes. 2, 2.0 and True make different kernels, as do 0.0 and -0.0, so they differ."""
+
+    @lazy
+    def text(self) -> str:
+        return tuple.__repr__(self)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, tuple) and self.text == (other if isinstance(other, Attrs) else Attrs(other)).text
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self.text)
 
 
 class Variant(NamedTuple):
@@ -41,12 +61,15 @@ class Parameters:
         defaults: dict[str, Any],
         attrs: Mapping[str, Sequence[Any]],
         keyword_only: Sequence[str] = (),
+        signatures: Iterable[Signature] = (),
     ) -> None:
+        # Beside floats alone 2 does what 2.0 does, so a call may give one where the other was declared.
+        self._takes_only_floats = all(dtype in dtypes.FLOATS for signature in signatures for dtype in signature)
         self.name, self.arguments, self.defaults = name, tuple(arguments), defaults
         self.keyword_only = tuple(keyword_only)
         self.positional = sum(name not in keyword_only for name in arguments)  # those that `vjp` has an entry for
         self.attrs = {attr: tuple(map(freeze, values)) for attr, values in attrs.items()}
-        self.default_attrs = tuple(freeze(defaults[a] if a in defaults else v[0]) for a, v in self.attrs.items())
+        self.default_attrs = Attrs(freeze(defaults[a] if a in defaults else v[0]) for a, v in self.attrs.items())
 
     def named(self, attrs: Sequence[Any]) -> dict[str, Any]:
         return dict(zip(self.attrs, attrs, strict=True))
@@ -80,11 +103,17 @@ class Parameters:
             raise TypeError(f"{self.name}{self.signature}: {error}") from None
         bound.apply_defaults()
         given = tuple(bound.arguments.values())
-        attrs = tuple(map(freeze, given[count:]))
-        for (attr, values), value in zip(self.attrs.items(), attrs, strict=True):
-            if values and value not in values:
-                raise ValueError(f"{self.name}: {attr}={value!r} is not among the declared values {list(values)}")
-        return given[:count], attrs
+        return given[:count], Attrs(map(self._declared, self.attrs, map(freeze, given[count:])))
+
+    def _declared(self, attr: str, value: Any) -> Any:
+        values = self.attrs[attr]
+        if not values:
+            return value
+        for alike in (repr, _as_floats) if self._takes_only_floats else (repr,):
+            for declared in values:
+                if alike(declared) == alike(as_python(value)):
+                    return declared
+        raise ValueError(f"{self.name}: {attr}={value!r} is not among the declared values {list(values)}")
 
 
 class Interface(NamedTuple):
@@ -128,6 +157,19 @@ def graded_outputs(variants: tuple[Variant, ...]) -> list[int]:
 def freeze(value: Any) -> Any:
     """Lists as tuples, so that attribute values hash, and survive JSON."""
     return tuple(map(freeze, value)) if isinstance(value, list | tuple) else value
+
+
+def as_python(value: Any) -> Any:
+    """NumPy's scalars and enums as the plain values that they are declared as."""
+    if isinstance(value, tuple):
+        return tuple(map(as_python, value))
+    return value.item() if isinstance(value, np.generic) else value.value if isinstance(value, Enum) else value
+
+
+def _as_floats(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_as_floats, value))
+    return repr(float(value) if isinstance(value, int) and abs(value) < 2**53 else value)
 
 
 def needs_no_conversion(kernel: Any, variant: Variant) -> bool:

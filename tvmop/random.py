@@ -19,7 +19,8 @@ def philox(key: Any, counter: Any) -> tuple[Any, ...]:
 
 def _joined(words: Any) -> Any:
     if not isinstance(words, tuple):
-        value = words if hasattr(words, "astype") else np.asarray(words)
+        is_index = hasattr(words, "__tvmop_value__") and not hasattr(words, "__tvmop_map__")  # one of TVM's
+        value = words.__tvmop_value__() if is_index else words if hasattr(words, "astype") else np.asarray(words)
         if value.dtype.kind not in "iu":
             raise TypeError(f"philox: keys and counters must be integers of up to 64 bits, not {value.dtype}")
         return value.astype("uint64")

@@ -19,6 +19,8 @@ MAX_LANES = 32  # for which a routine may use its workspace on the CPU
 KEPT, REDUCED, CONFLICTING = "krc"  # along a conflicting axis, a scatter may add to one element twice
 # CPU vectors lie along a last dimension, across the batch, or along a last dimension that has any stride.
 ALONG, ACROSS, STRIDED, CUDA = "along", "across", "strided", "cuda"
+NO_SIZE = -1
+REQUIREMENT_ERRORS = {error.__name__: error for error in (ValueError, OverflowError, IndexError)}
 
 
 class Header(NamedTuple):
@@ -77,7 +79,10 @@ class Tensor(NamedTuple):
 
 
 class Check(NamedTuple):
-    """The call fails if the tensor `count` is not 0. `found` has the indices that are out of range."""
+    """The call fails if the tensor `count` is not 0. `found` has the indices that are out of range.
+
+    With NO_SIZE it is not about an index: `origin` is among REQUIREMENT_ERRORS, and `description` is the message.
+    """
 
     count: int  # type: ignore[assignment]
     found: int

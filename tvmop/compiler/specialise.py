@@ -19,8 +19,8 @@ def specialise(function: Function, features: frozenset[str]) -> Function:
         args = [done[arg] for arg in node.args]
         if node.op == "call":
             inlined[node] = specialise(node.attr.body, features)(*args)
-        elif node.op == "feature":
-            done[node] = graph.constant(node.attr in features, "bool")
+        elif node.op in ("feature", "holds"):
+            done[node] = graph.constant(node.op == "holds" or node.attr in features, "bool")
         elif node.op == "loop":
             loop = Loop(specialise(node.attr.step, features), node.attr.max_steps)
             done[node] = graph.make("loop", node.dtype, *args, attr=loop)

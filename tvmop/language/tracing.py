@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
 from tvmop import dtypes, promotion
 from tvmop.errors import DefinitionError
-from tvmop.interface import GRADIENT_SUFFIX, Interface, Parameters, Variant, graded_outputs
+from tvmop.interface import GRADIENT_SUFFIX, Attrs, Interface, Parameters, Variant, graded_outputs
 from tvmop.language import autodiff, graph
 from tvmop.language.formula import Formula, blaming
 from tvmop.language.graph import Function, Node, Primitive
-from tvmop.language.value import Value, elementwise, kinds_of, lift
+from tvmop.language.scopes import setting, stands_for_arrays, tensors_in_loop
+from tvmop.language.value import Value, elementwise, half_of, kinds_of, lift, stored_kinds_of
 from tvmop.lazy import lazy
 from tvmop.promotion import Signature
 
@@ -23,7 +25,13 @@ _tracing: ContextVar[Traced | None] = ContextVar("tracing", default=None)
 
 
 class Traced(Formula):
-    """A formula written as a Python function, with or without a hand-written backward."""
+    """A formula written as a Python function, with or without a hand-written backward.
+
+    A user's function may read variables that change, so all of it is traced at its first use: every variant, and the
+    backward. The built-in ones are traced as they are needed, and see 16-bit floats as float32.
+    """
+
+    _stands_for_arrays = True
 
     def __init__(
         self,
@@ -32,17 +40,20 @@ class Traced(Formula):
         signatures: tuple[Signature, ...],
         nondiff: Sequence[str],
         backward: Callable[..., Any] | None,
+        is_users: bool = False,
         **interface: Any,
     ) -> None:
         self.python, self.parameters, self.signatures = python, parameters, signatures
         self.nondiff, self.backward, self._interface = nondiff, backward, interface
         self._traces: dict[tuple[Any, ...], tuple[Variant, Any, bool]] = {}
         self._used: dict[Any, None] = {}
-        self._widened = False
+        self._widened, self.is_users, self._has_begun = False, is_users, False
+        self._rules: list[Callable[[], Any]] = []  # each traces the backward of a variant, once
 
     @lazy
     def interface(self) -> Interface:  # type: ignore[override]
-        choices = product(self._choices(), self.signatures)
+        self._has_begun = True
+        choices = product(map(Attrs, self._choices()), self.signatures)
         variants, _, tuples = zip(*(self._trace(*choice) for choice in choices), strict=True)
         if len({(len(v.outputs), several) for v, several in zip(variants, tuples, strict=True)}) > 1:
             raise DefinitionError(f"{self.parameters.name}: the number of outputs may not depend on dtypes or attrs")
@@ -52,6 +63,9 @@ class Traced(Formula):
             if name not in self.nondiff and graded_outputs(variants)
             if any(signature[i] in dtypes.FLOATS for signature in self.signatures)
         ]
+        for rule in self._rules if self.is_users else ():
+            with suppress(Exception):  # it is raised again if a gradient is asked for
+                rule()
         doc = inspect.getdoc(self.python) or ""
         return Interface(self.parameters, doc, variants, tuples[0], tuple(differentiable), **self._interface)
 
@@ -59,9 +73,8 @@ class Traced(Formula):
         return self._trace(variant.attrs, variant.inputs)[1]
 
     def rewritten(self, backward: Callable[..., Any] | None, signatures: tuple[Signature, ...] = ()) -> Traced:
-        return type(self)(
-            self.python, self.parameters, signatures or self.signatures, self.nondiff, backward, **self._interface
-        )
+        own = self.python, self.parameters, signatures or self.signatures, self.nondiff, backward, self.is_users
+        return type(self)(*own, **self._interface)
 
     @lazy
     def in_float64(self) -> Traced:
@@ -76,11 +89,18 @@ class Traced(Formula):
         assert self.interface  # tracing is what finds them
         return list(self._used)
 
+    def calls(self, definition: Any) -> bool:
+        """Whether what has been traced of it so far uses `definition`."""
+        return definition in self._used
+
     def apply(self, operands: Sequence[Any], attrs: tuple[Any, ...], definition: Any) -> Any:
         """This op, which belongs to `definition`, inside another formula."""
         caller = _tracing.get()
         if caller is not None and caller._widened and not self._widened:
             return self.in_float64.apply(operands, attrs, definition)
+        if self.is_users and not self._has_begun:
+            with suppress(DefinitionError):  # only the variant that is called has to work
+                assert self.interface
         results = self._apply(operands, attrs)
         if caller is not None:
             caller._used |= {definition: None} | self._used
@@ -88,11 +108,19 @@ class Traced(Formula):
 
     def _apply(self, operands: Sequence[Any], attrs: tuple[Any, ...]) -> Any:
         def on_values(*values: Any) -> Any:
-            _, function, several = self._trace(attrs, self._select(kinds_of(values)))
+            variant, function, several = self._trace(attrs, self._select(self._kinds_of(values)))
             results = function(*(lift(x, dtype).node for x, dtype in zip(values, function.inputs, strict=True)))
-            return tuple(map(Value, results)) if several else Value(results[0])
+            halves = variant.outputs if getattr(_tracing.get(), "is_users", False) else [None] * len(results)
+            found = tuple(Value(node, half=half) for node, half in zip(results, halves, strict=True))
+            return found if several else found[0]
 
         return elementwise(on_values)(*operands)
+
+    def _kinds_of(self, operands: Sequence[Any]) -> tuple[promotion.Given, ...]:
+        return stored_kinds_of(operands) if self.is_users else kinds_of(operands)
+
+    def _values(self, nodes: Sequence[Node], types: Sequence[str]) -> list[Value]:
+        return [Value(node, half=dtype if self.is_users else None) for node, dtype in zip(nodes, types, strict=True)]
 
     def _select(self, given: tuple[promotion.Given, ...]) -> Signature:
         if self._interface.get("refuses_bool"):
@@ -112,12 +140,14 @@ class Traced(Formula):
                 for name, node in zip(self.parameters.arguments, inputs, strict=True)
             ]
             with blaming(self.parameters.name):
-                results, several = self._run_formula(list(map(Value, args)), static)
-                outputs = tuple(result_dtype(result, signature) for result in results)
+                results, several = self._run_formula(self._values(args, signature), static)
+                outputs = tuple(self._result_dtype(result, signature) for result in results)
                 nodes = tuple(lift(r, dtypes.compute_type(o)).node for r, o in zip(results, outputs, strict=True))
+                _require_closed(nodes, inputs)
             function = Function(types, nodes)
             if self.backward is not None:
-                primitive = Primitive(self.parameters.name, function, partial(self._pullback, static, several))
+                self._rules.append(cache(partial(self._traced_rule, static, several, signature, outputs)))
+                primitive = Primitive(self.parameters.name, function, partial(_pullback, self._rules[-1]))
                 call = graph.make("call", graph.TUPLE, *args, attr=primitive)
                 function = Function(types, graph.items(call, function.output_types))
             self._traces[attrs, signature] = Variant(attrs, signature, outputs), function, several
@@ -148,27 +178,53 @@ class Traced(Formula):
         return gradients
 
     def _run(self, python: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        token = _tracing.set(self)
-        try:
+        is_formula = self._stands_for_arrays and self.is_users
+        with setting(_tracing, self), setting(stands_for_arrays, is_formula), setting(tensors_in_loop, None):
             return python(*args, **kwargs)
-        finally:
-            _tracing.reset(token)
 
-    def _pullback(
-        self,
-        static: dict[str, Any],
-        several: bool,
-        grads: Sequence[Node | None],
-        args: Sequence[Node],
-        results: Sequence[Node],
-    ) -> list[Node | None]:
-        def pack(nodes: Sequence[Node]) -> Any:
-            return tuple(map(Value, nodes)) if several else Value(nodes[0])
-
-        grad = pack([autodiff.or_zero(g, result.dtype) for g, result in zip(grads, results, strict=True)])
+    def _traced_rule(
+        self, static: dict[str, Any], several: bool, signature: Signature, outputs: Signature
+    ) -> tuple[Function, list[bool]]:
+        """(gradients..., arguments..., results...) -> the gradients that it gives; and which arguments have one."""
+        stored = (*outputs, *signature, *outputs)
+        types, count = tuple(map(dtypes.compute_type, stored)), len(outputs)
+        values = self._values(graph.parameters(types), stored)
+        grad, output = (tuple(part) if several else part[0] for part in (values[:count], values[-count:]))
         with blaming(self.parameters.name + GRADIENT_SUFFIX):
-            gradients = self._run_rule(grad, list(map(Value, args)), static | {"output": pack(results)})
-            return [None if g is None else lift(g, a.dtype).node for g, a in zip(gradients, args, strict=True)]
+            gradients = self._run_rule(grad, values[count:-count], static | {"output": output})
+            nodes = [lift(g, dtype).node for g, dtype in zip(gradients, types[count:], strict=False) if g is not None]
+            _require_closed(nodes, graph.parameters(types))
+        return Function(types, tuple(nodes)), [gradient is not None for gradient in gradients]
+
+    def _result_dtype(self, result: Any, signature: Signature) -> str:
+        """A float result has the dtype of the float arguments, unless the formula ends by casting it to another."""
+        dtype, requested = lift(result).node.dtype, getattr(result, "requested", None)
+        floats = [name for name in signature if name in dtypes.FLOATS]
+        if dtype not in dtypes.FLOATS or not floats:
+            return str(requested or half_of(result) or dtype)
+        kept = dtypes.common(*floats)
+        is_a_cast_back = not self.is_users and requested == dtypes.compute_type(kept)  # to what it saw as x.dtype
+        return kept if requested is None or is_a_cast_back else str(requested)
+
+
+def _pullback(
+    rule: Callable[[], tuple[Function, list[bool]]],
+    grads: Sequence[Node | None],
+    args: Sequence[Node],
+    results: Sequence[Node],
+) -> list[Node | None]:
+    function, has_gradient = rule()
+    upstream = (autodiff.or_zero(grad, result.dtype) for grad, result in zip(grads, results, strict=True))
+    found = iter(function(*upstream, *args, *results))
+    return [next(found) if has else None for has in has_gradient]
+
+
+def _require_closed(results: Sequence[Node], inputs: Sequence[Node]) -> None:
+    if not set(inputs).issuperset(graph.find(results, "input", "load", "axis", "size", "unbound")):
+        raise DefinitionError(
+            "it uses a symbolic value that was made in a while_loop's body or in another op: "
+            "carry it in the loop's state, or pass it as an argument"
+        )
 
 
 _STOPS = {
@@ -181,13 +237,3 @@ def _without_gradient(node: Node) -> Node:
     if node.dtype not in _STOPS:
         return node
     return graph.items(graph.make("call", graph.TUPLE, node, attr=_STOPS[node.dtype]), [node.dtype])[0]
-
-
-def result_dtype(result: Any, signature: Signature) -> str:
-    """A float result has the dtype of the float arguments, unless the formula ends by casting it to another."""
-    dtype, requested = lift(result).node.dtype, getattr(result, "requested", None)
-    floats = [name for name in signature if name in dtypes.FLOATS]
-    if dtype not in dtypes.FLOATS or not floats:
-        return requested or dtype
-    kept = dtypes.common(*floats)
-    return kept if requested in (None, dtypes.compute_type(kept)) else str(requested)

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, wraps
 from importlib import import_module
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from tvmop import dtypes, promotion
 from tvmop.errors import DefinitionError
-from tvmop.language import graph
+from tvmop.language import graph, refusals
 from tvmop.language.graph import Node
+from tvmop.language.refusals import refusing
+from tvmop.language.scopes import stands_for_arrays
 
-_EVERY_DTYPE = tuple(name for name in dtypes.ALL if dtypes.compute_type(name) == name)
+_COMPUTED_IN = tuple(name for name in dtypes.ALL if dtypes.compute_type(name) == name)
 
 
 def builtins() -> dict[str, Any]:
@@ -38,17 +41,50 @@ def native(operand: Any) -> Any:
 def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
     """Extend a function of values to TVM's expressions, and to whole tensors, which broadcast."""
 
+    @wraps(function)
     def apply(*operands: Any) -> Any:
         for operand in operands:
             if hasattr(type(operand), "__tvmop_map__"):
                 return operand.__tvmop_map__(function, operands)
-        return function(*map(native, operands))
+        values = list(map(native, operands))
+        return _keeping_halves(function(*values), values)
 
     return apply
 
 
+def _keeping_halves(result: Any, operands: Sequence[Any]) -> Any:
+    """Arithmetic on 16-bit floats is done in float32, but its result has the dtype that NumPy would give it."""
+    if type(result) is Value and result.node.dtype == "float32" and any(map(half_of, operands)):
+        dtype = _common_dtype(stored_kinds_of(operands), dtypes.ALL)
+        if dtype in dtypes.HALVES and not result.requested:
+            return Value(result.node, half=dtype)
+    return result
+
+
 def _reflected(method: Callable[[Any, Any], Value]) -> Callable[[Value, Any], Value]:
     return lambda self, other: method(other, self)
+
+
+def _in_place(name: str) -> Callable[[Value, Any], Any]:
+    """`a += b` and the like. They change an array for everyone who holds it, and give a scalar a new value."""
+
+    def apply(self: Value, other: Any) -> Any:
+        result = getattr(operator, name)(self, other)
+        if not stands_for_arrays.get():
+            return result
+        require_castable(result.dtype, self.dtype)
+        self.node, self.requested = graph.cast(result.node, self.node.dtype), None
+        return self
+
+    return apply
+
+
+def require_castable(result: Any, target: Any) -> None:
+    wide = (dtypes.compute_type(dtypes.name_of(dtype)) for dtype in (result, target))
+    if not np.can_cast(*wide, "same_kind"):  # type: ignore[call-arg]
+        raise DefinitionError(
+            f"as in NumPy, an array of {target} cannot be updated in place to {result}: write a = a + b"
+        )
 
 
 def _through(name: str, on_indices: str | None = None) -> Callable[[Any, Any], Value]:
@@ -86,6 +122,8 @@ def _comparison(op: str) -> Callable[[Any, Any], Value]:
             negative = lift(a if kinds[0] in dtypes.SIGNED else b) < 0
             when_negative = op == "ne" or (op != "eq" and kinds[0] in dtypes.SIGNED)
             return where(negative, when_negative, apply(lift(a, "uint64"), lift(b, "uint64")))
+        if not any(kind in dtypes.FLOATS for kind in kinds):  # an index need not fit the integer that it meets
+            a, b = (lift(side) if isinstance(side, Value) and side.weak else side for side in (a, b))
         try:
             a, b = promote(a, b)
         except OverflowError:  # a Python integer beyond the other side's range compares as any value would
@@ -110,47 +148,64 @@ def _power(base: Any, exponent: Any) -> Value:
             return x if exponent == 1 else x * x if exponent == 2 else x * x * x
         if exponent in (0.5, -1) and base.is_float:  # NumPy's shortcuts, so also its bits
             return 1 / base if exponent == -1 else instruction("sqrt", base)
+        if exponent < 0 and type(exponent) is int and not base.is_float:
+            raise DefinitionError(f"as in NumPy, {base.dtype} has no negative integer powers: write {exponent}.0")
     return builtin("power")(base, exponent)
 
 
 class Value:
     """One element of an array. Operators and NumPy's ufuncs on it build the scalar graph."""
 
-    __slots__ = ("node", "requested", "weak")
-    shape, ndim, size = (), 0, 1
+    __slots__ = ("half", "node", "requested", "weak")
 
-    def __init__(self, node: Node, requested: str | None = None, *, weak: bool = False) -> None:
+    def __init__(
+        self, node: Node, requested: str | None = None, *, weak: bool = False, half: str | None = None
+    ) -> None:
         self.node = node
         self.requested = requested  # set by astype: a result that is cast last keeps that dtype
         self.weak = weak  # an index or a size: like a Python number, it does not widen the floats beside it
+        self.half = half if half in dtypes.HALVES else None  # its dtype, if that is only computed as float32
 
     @property
     def dtype(self) -> np.dtype:
-        return dtypes.to_numpy(self.node.dtype)
+        return dtypes.to_numpy(self.half or self.node.dtype)
 
     @property
     def is_float(self) -> bool:
         return self.node.dtype in dtypes.FLOATS
 
+    @property
+    def real(self) -> Value:
+        return self
+
+    def converted(self, dtype: str) -> Node:
+        """What it becomes when promotion takes it to `dtype`."""
+        return graph.cast(self.node, dtype)
+
     def astype(self, dtype: Any) -> Value:
         name = dtypes.name_of(dtype)
-        return Value(graph.cast(graph.cast(self.node, name), dtypes.compute_type(name)), name)
+        return Value(graph.cast(graph.cast(self.node, name), dtypes.compute_type(name)), name, half=name)
 
     def view(self, dtype: Any) -> Value:
         """The same bits as another dtype of the same size."""
         name = dtypes.name_of(dtype)
         if dtypes.itemsize(name) != self.dtype.itemsize or "bool" in (name, self.node.dtype):
             raise DefinitionError(f"cannot view {self.dtype} as {name}")
-        return Value(graph.cast(graph.make("bitcast", name, self.node), dtypes.compute_type(name)))
+        bits = graph.make("bitcast", name, graph.cast(self.node, self.half or self.node.dtype))
+        return Value(graph.cast(bits, dtypes.compute_type(name)), name, half=name)
+
+    def copy(self) -> Value:
+        return Value(self.node, weak=self.weak, half=self.half)
+
+    def round(self, decimals: int = 0) -> Value:
+        return _round(self, decimals)
 
     def clip(self, min: Any = None, max: Any = None) -> Value:  # noqa: A002 (NumPy's names)
-        raised = self if min is None else builtin("maximum")(self, min)
-        return raised if max is None else builtin("minimum")(raised, max)
+        return _clipped(self, min, max)
 
     __add__, __sub__, __mul__ = _arithmetic("add", "or"), _arithmetic("sub", None), _arithmetic("mul", "and")
     __radd__, __rsub__, __rmul__ = _reflected(__add__), _reflected(__sub__), _reflected(__mul__)
-    __truediv__, __pow__ = _true_divide, _power
-    __rtruediv__, __rpow__ = _reflected(__truediv__), _reflected(__pow__)
+    __truediv__, __rtruediv__, __rpow__ = _true_divide, _reflected(_true_divide), _reflected(_power)
     __floordiv__, __mod__ = _through("floor_divide", "floordiv"), _through("remainder", "floormod")
     __rfloordiv__, __rmod__ = _reflected(__floordiv__), _reflected(__mod__)
     __lshift__, __rshift__ = _through("left_shift"), _through("right_shift")
@@ -160,40 +215,54 @@ class Value:
     __lt__, __le__ = _comparison("lt"), _comparison("le")
     __gt__, __ge__ = _reflected(__lt__), _reflected(__le__)
     __eq__, __ne__ = _comparison("eq"), _comparison("ne")  # type: ignore[assignment]
-    __hash__ = object.__hash__
+    __iadd__, __isub__, __imul__, __itruediv__ = map(_in_place, ("add", "sub", "mul", "truediv"))
+    __ifloordiv__, __imod__, __ipow__ = map(_in_place, ("floordiv", "mod", "pow"))
+    __iand__, __ior__, __ixor__, __ilshift__, __irshift__ = map(_in_place, ("and_", "or_", "xor", "lshift", "rshift"))
+
+    def __pow__(self, exponent: Any) -> Value:
+        """An array's `** 2` is np.square, which makes booleans int8, where np.power makes them int64."""
+        is_array = stands_for_arrays.get() or hasattr(type(self), "__tvmop_map__")
+        is_square = is_array and type(exponent) is int and exponent == 2
+        return builtin("square")(self) if is_square and self.dtype == bool else _power(self, exponent)
 
     def __divmod__(self, other: Any) -> tuple[Value, Value]:
         return self // other, self % other
 
+    def __rdivmod__(self, other: Any) -> tuple[Value, Value]:
+        return other // self, other % self
+
     def __neg__(self) -> Value:
         if self.dtype == bool:
             raise DefinitionError("booleans cannot be negated; use ~, or astype")
-        return instruction("neg", self)
+        return _keeping_halves(instruction("neg", self), [self])
 
     def __pos__(self) -> Value:
-        return self
+        return self.copy()
 
     def __abs__(self) -> Value:
-        return instruction("abs", self) if self.dtype.kind in "fi" else self
+        is_signed = self.is_float or self.node.dtype in dtypes.SIGNED
+        return _keeping_halves(instruction("abs", self), [self]) if is_signed else self.copy()
 
     def __invert__(self) -> Value:
         if self.is_float:
             raise DefinitionError(f"~ takes booleans or integers, not {self.dtype}")
         return self ^ ~self.dtype.type(0)
 
-    def __bool__(self) -> NoReturn:
-        raise DefinitionError(
-            "a formula runs on whole arrays, so `if`, `and`, `or`, min() and max() cannot test a value: "
-            "use np.where(condition, a, b), & and |, np.minimum and np.maximum"
-        )
+    __bool__, __hash__ = refusing(refusals.TRUTH), refusing(refusals.HASHING)
+    __float__ = __int__ = __index__ = __complex__ = __array__ = refusing(refusals.CONVERSION)
+    __round__ = __floor__ = __ceil__ = __trunc__ = refusing(refusals.CONVERSION)
+    __len__ = __iter__ = __contains__ = refusing(refusals.NO_AXES.format("length"))
+    __getitem__ = __setitem__ = refusing(refusals.NO_AXES.format("indices") + ", or choose with np.where")
+    __matmul__ = __rmatmul__ = refusing(refusals.NO_AXES.format("matrix product"))
 
-    def _refuse_conversion(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise DefinitionError(
-            "a formula's values are symbolic and cannot become numbers or arrays: "
-            "call NumPy's ufuncs or tvmop.ops on them, not math functions or np.asarray; cast with x.astype"
-        )
+    def __format__(self, specification: str) -> str:
+        return refusing(refusals.FORMATTING)() if specification else repr(self)
 
-    __float__ = __int__ = __index__ = __array__ = _refuse_conversion
+    def __getattr__(self, name: str) -> Any:
+        """`shape`, `ndim` and `size` too: a scalar's would not be those of the array that this stands for."""
+        if name in _OF_A_SCALAR and not stands_for_arrays.get():
+            return _OF_A_SCALAR[name]
+        raise refusals.MissingAttribute(refusals.NO_AXES.format(f"`{name}`"))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if method != "__call__" or kwargs:
@@ -203,6 +272,10 @@ class Value:
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function not in _FUNCTIONS:
             raise DefinitionError(f"np.{function.__name__} is not available in a formula, which sees one element")
+        try:
+            inspect.signature(_FUNCTIONS[function]).bind(*args, **kwargs)
+        except TypeError as error:
+            raise DefinitionError(f"np.{function.__name__} cannot be called this way in a formula: {error}") from None
         return _FUNCTIONS[function](*args, **kwargs)
 
     def __tvmop_apply__(self, name: str, args: Any, kwargs: Any) -> Any:
@@ -221,15 +294,30 @@ def kind_of(operand: Any) -> promotion.Given:
         return type(operand)
     if np.ndim(operand) != 0:
         raise DefinitionError("a formula can use scalars from outside, but arrays must be passed as arguments")
-    return dtypes.compute_type(dtypes.name_of(np.asarray(operand).dtype))
+    try:
+        return dtypes.compute_type(dtypes.name_of(np.asarray(operand).dtype))
+    except TypeError:
+        raise DefinitionError(f"a formula computes with real numbers, and cannot use {operand!r}") from None
 
 
 def kinds_of(operands: Sequence[Any]) -> tuple[promotion.Given, ...]:
-    """An index may not fit a narrow integer, so it adapts only to floats."""
+    """A plain index may not fit a narrow integer, so it adapts only to floats. A user's Number is checked instead."""
     kinds = tuple(map(kind_of, operands))
     if any(kind in dtypes.FLOATS for kind in kinds):
         return kinds
-    return tuple("int64" if k is int and type(x) is not int else k for k, x in zip(kinds, operands, strict=True))
+    return tuple("int64" if k is int and type(x) is Value else k for k, x in zip(kinds, operands, strict=True))
+
+
+def half_of(operand: Any) -> str | None:
+    """The operand's dtype, if that is a 16-bit float."""
+    if isinstance(operand, np.generic | np.ndarray):
+        return operand.dtype.name if operand.dtype.name in dtypes.HALVES else None
+    return operand.half if isinstance(operand, Value) else None
+
+
+def stored_kinds_of(operands: Sequence[Any]) -> tuple[promotion.Given, ...]:
+    """As `kinds_of`, but 16-bit floats are themselves."""
+    return tuple(half_of(x) or kind for x, kind in zip(operands, kinds_of(operands), strict=True))
 
 
 def _are_weak(*operands: Any) -> bool:
@@ -242,7 +330,7 @@ def lift(operand: Any, dtype: str | None = None) -> Value:
     kind = kind_of(operand)
     dtype = dtype or dtypes.name_of(kind)
     if isinstance(operand, Value):
-        return Value(graph.cast(operand.node, dtype))
+        return Value(operand.converted(dtype))
     return Value(graph.constant(operand, dtype))
 
 
@@ -252,9 +340,9 @@ def promote(*operands: Any) -> list[Value]:
 
 
 @cache
-def _common_dtype(kinds: tuple[promotion.Given, ...]) -> str:
-    signatures = tuple((dtype,) * len(kinds) for dtype in _EVERY_DTYPE)
-    return _EVERY_DTYPE[promotion.select_signature("arithmetic", signatures, kinds)]
+def _common_dtype(kinds: tuple[promotion.Given, ...], among: tuple[str, ...] = _COMPUTED_IN) -> str:
+    signatures = tuple((dtype,) * len(kinds) for dtype in among)
+    return among[promotion.select_signature("arithmetic", signatures, kinds)]
 
 
 def instruction(op: str, *operands: Any, attr: Any = None) -> Value:
@@ -280,7 +368,8 @@ def rare(condition: Any, chosen: Any, otherwise: Any) -> Value:
 
 
 def _full_like(like: Any, fill_value: Any, dtype: Any = None) -> Value:
-    return lift(fill_value).astype(dtype or lift(like).dtype)
+    filled = lift(fill_value).astype(dtype or half_of(like) or lift(like).dtype)
+    return filled if dtype else filled.copy()
 
 
 def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
@@ -289,17 +378,28 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     return default
 
 
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, **bounds: Any) -> Value:
-    return Value.clip(a, bounds.get("min", a_min), bounds.get("max", a_max))
+@elementwise
+def _clipped(a: Any, low: Any, high: Any) -> Value:
+    if kind_of(a) in dtypes.INTEGERS:  # NumPy ignores a Python integer that is beyond the dtype's range
+        low = None if type(low) is int and low <= np.iinfo(kind_of(a)).min else low
+        high = None if type(high) is int and high >= np.iinfo(kind_of(a)).max else high
+    raised = lift(a) if low is None else builtin("maximum")(a, low)
+    return raised if high is None else builtin("minimum")(raised, high)
 
 
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Value:  # noqa: A002
+    return _clipped(a, a_min if min is None else min, a_max if max is None else max)
+
+
+@elementwise
 def _round(a: Any, decimals: int = 0) -> Value:
     if not a.is_float and decimals >= 0:
-        return a
+        return a.copy()
     scale = 10.0 ** abs(decimals)
-    return lift(np.rint(a * scale) / scale if decimals >= 0 else np.rint(a / scale) * scale, a.node.dtype)
+    return lift(np.rint(a * scale) / scale if decimals >= 0 else np.rint(a / scale) * scale, lift(a).node.dtype)
 
 
+_OF_A_SCALAR = {"shape": (), "ndim": 0, "size": 1}
 # The operators know more than the ops do: small powers, and comparisons with any Python integer.
 _UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
     np.power: _power, np.positive: operator.pos, np.divmod: Value.__divmod__,
@@ -308,7 +408,8 @@ _UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
 }  # fmt: skip
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.where: where, np.select: _select, np.clip: _clip, np.full_like: _full_like,
-    np.round: _round, np.around: _round,
+    **dict.fromkeys((np.round, np.around), lambda a, decimals=0: _round(a, decimals)),
+    np.copy: lambda a: a.copy(), np.real: lambda val: val,
     np.zeros_like: lambda like, dtype=None: _full_like(like, 0, dtype),
     np.ones_like: lambda like, dtype=None: _full_like(like, 1, dtype),
 }  # fmt: skip

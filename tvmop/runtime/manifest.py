@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import Any
 
 from tvmop.errors import LibraryError
-from tvmop.interface import Interface, Kernel, Parameters, Variant, freeze
+from tvmop.interface import Attrs, Interface, Kernel, Parameters, Variant, freeze
 from tvmop.tensor_abi import Check, Program, Schedule, Step, Tensor
 
 FORMAT = 2
@@ -37,13 +37,18 @@ def encode_op(interface: Interface, kernels: dict[tuple[Variant, str], Any], tar
 def decode_op(name: str, record: Record) -> tuple[Interface, dict[tuple[Variant, str], Any]]:
     variants, kernels = [], {}
     for entry in record["variants"]:
-        variants.append(Variant(*(freeze(entry[field]) for field in Variant._fields)))
+        variants.append(Variant(Attrs(freeze(entry["attrs"])), freeze(entry["inputs"]), freeze(entry["outputs"])))
         for role, symbol in entry["kernels"].items():
             found = record["kernels"][symbol]
             kernels[variants[-1], role] = found if isinstance(found, str) else Kernel(symbol, *freeze(found))
     fields = {field: freeze(record[field]) for field in Interface._fields if field in record and field != "variants"}
     parameters = Parameters(
-        name, record["arguments"], record["defaults"], record["attrs"], record.get("keyword_only", ())
+        name,
+        record["arguments"],
+        record["defaults"],
+        record["attrs"],
+        record.get("keyword_only", ()),
+        [v.inputs for v in variants],
     )
     return Interface(parameters, variants=tuple(variants), **fields), kernels
 

@@ -1,9 +1,8 @@
 """Every index is proved to be in range, refused, or checked when the op is called."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from functools import reduce
+from collections.abc import Iterator, Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -13,25 +12,27 @@ from tvmop.language import graph
 from tvmop.language.graph import Node
 from tvmop.language.printing import Printer
 from tvmop.language.value import Value, lift, where
+from tvmop.tensor_abi import NO_SIZE
 from tvmop.tensors import indices, prover, tensor
+from tvmop.tensors.demand import Demand, guards
 from tvmop.tensors.indices import extent, index
 from tvmop.tensors.program import Check
+from tvmop.tensors.routine import Routine
+from tvmop.tensors.statements import Statement
 from tvmop.tensors.tensor import Stage, Tensor
 
 _TRIALS, _LARGEST_SIZE, _MAX_POINTS = 48, 7, 1 << 20
 
 
-def checks(outputs: Iterable[Tensor]) -> tuple[Check, ...]:
+def checks(outputs: Sequence[Tensor]) -> tuple[Check, ...]:
     found: dict[Tensor, Check] = {}
-    stages = [owner for owner in tensor.walk(outputs) if isinstance(owner.source, Stage)]
+    stages, demand = [owner for owner in tensor.walk(outputs) if isinstance(owner.source, Stage)], Demand(outputs)
     for owner in stages:
         axes = owner.source.axes
         for position, size, description, guard in _indices(owner):
             if prover.is_inside(position, size, axes, [guard.node]):
                 continue
-            outside = guard & ~indices.inside(position, size)
-            used = [axis for axis in axes if axis in indices.axes_in([outside.node])]
-            outside = outside & indices.every(index(extent(axis)) > 0 for axis in axes if axis not in used)
+            outside, used = _somewhere(guard & ~indices.inside(position, size), axes)
             example = _counterexample(outside.node, used, [size for other in stages for size in other.shape])
             if example is not None:
                 raise DefinitionError(
@@ -39,7 +40,8 @@ def checks(outputs: Iterable[Tensor]) -> tuple[Check, ...]:
                     f"{Printer().text(size)}, as when {example}. Guard it with if_then_else, or fix the sizes in the "
                     "signature"
                 )
-            count = tensor.stage("errors", (), used, (), outside.astype("float64").node, batch=frozenset())
+            outside, used = _somewhere(guard & demand.at(owner) & ~indices.inside(position, size), axes)
+            count = _count(outside, used)
             where_found = tensor.define("indices", used, where(outside, index(position), shapes.IN_RANGE).node)
             read = tensor.walk(load.attr for load in graph.find([position], "load"))
             origin = " and ".join(dict.fromkeys(source.name for source in read if source.source is None))
@@ -47,25 +49,59 @@ def checks(outputs: Iterable[Tensor]) -> tuple[Check, ...]:
     return tuple(found.values())
 
 
+def requirements(outputs: Sequence[Tensor]) -> list[Node]:
+    """The `holds` nodes in all that computes the outputs."""
+    return graph.find((n for owner in tensor.walk(outputs) for n in getattr(owner.source, "nodes", ())), "holds")
+
+
+def requirement_checks(outputs: Sequence[Tensor]) -> tuple[Check, ...]:
+    found, demand = {}, Demand(outputs)
+    for owner in tensor.walk(outputs):
+        if isinstance(owner.source, Stage):
+            counts = guards(owner.source)
+            for node in graph.find(owner.source.nodes, "holds"):
+                fails = counts[node] & demand.at(owner) & ~Value(node.args[0])
+                found[_count(*_somewhere(fails, owner.source.axes))] = node.attr
+        elif isinstance(owner.source, Routine):
+            found |= dict(_in_statements(owner.source.statements, owner.source.axes, lift(True)))
+    return tuple(Check(count, count, *error, index(NO_SIZE).node) for count, error in found.items())
+
+
+def _in_statements(statements: Sequence[Statement], axes: Sequence[Node], guard: Value) -> Iterator[tuple[Tensor, Any]]:
+    """Loops are taken to run to their ends, as only data could stop them."""
+    for statement in statements:
+        for node in graph.find(statement.nodes, "holds"):
+            fails, used = _somewhere(guard & ~Value(node.args[0]), axes)
+            terms = fails.astype("float64").node
+            total = graph.make("reduce", "float64", terms, *used, attr="sum") if used else terms
+            yield tensor.define("errors", (), total), node.attr
+        inner = (*axes, statement.nodes[0]) if statement.kind == "for" else axes
+        yield from _in_statements(
+            statement.body, inner, guard & Value(statement.nodes[0]) if statement.kind == "if" else guard
+        )
+
+
+def _somewhere(condition: Value, axes: Sequence[Node]) -> tuple[Value, list[Node]]:
+    """The condition over only the axes that it needs. The others matter only in not being empty."""
+    used = [axis for axis in axes if axis in indices.axes_in([condition.node])]
+    rest = [axis for axis in axes if axis not in used and not indices.axes_in(axis.args)]
+    return condition & indices.every(index(extent(axis)) > 0 for axis in rest), used
+
+
+def _count(condition: Value, axes: Sequence[Node]) -> Tensor:
+    return tensor.stage("errors", (), axes, (), condition.astype("float64").node, batch=frozenset())
+
+
 def _indices(owner: Tensor) -> Iterator[tuple[Node, Node, str, Value]]:
     """(position, size, what it indexes, the condition under which it counts), with inner ones first."""
-    stage, always = owner.source, lift(True)
-    ordered, paths = list(graph.walk([*stage.indices, stage.value])), defaultdict(list)
-    guards: dict[Node, Value] = {}
-    for root in (*stage.indices, stage.value):
-        paths[root].append(always)
-    for node in reversed(ordered):
-        guard = guards[node] = reduce(lambda a, b: a | b, {path.node: path for path in paths[node]}.values())
-        arms = [always, Value(node.args[0]), ~Value(node.args[0])] if node.op in ("select", "rare") else None
-        for i, arg in enumerate(node.args):
-            paths[arg].append(guard & arms[i] if arms else guard)
-    for node in ordered:
+    stage, counts = owner.source, guards(owner.source)
+    for node in graph.walk([*stage.indices, stage.value]):
         if node.op == "bounded":
-            yield node.args[0], node.args[1], node.attr, guards[node]
+            yield node.args[0], node.args[1], node.attr, counts[node]
         for axis, position in enumerate(node.args if node.op == "load" else ()):
-            yield position, node.attr.shape[axis], f"axis {axis} of {node.attr.name}", guards[node]
+            yield position, node.attr.shape[axis], f"axis {axis} of {node.attr.name}", counts[node]
     for axis, position in enumerate(stage.indices if stage.scatters else ()):
-        yield position, owner.shape[axis], f"axis {axis} of {owner.name}", always
+        yield position, owner.shape[axis], f"axis {axis} of {owner.name}", lift(True)
 
 
 @np.errstate(divide="ignore")

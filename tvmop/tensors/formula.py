@@ -10,18 +10,18 @@ from typing import Any
 
 from tvmop import dtypes, shapes
 from tvmop.errors import DefinitionError
-from tvmop.interface import GRADIENT_SUFFIX, Variant, graded_outputs, gradient_dtype
+from tvmop.interface import GRADIENT_SUFFIX, Attrs, Variant, graded_outputs, gradient_dtype
 from tvmop.language import graph
 from tvmop.language.formula import Formula, Gradient, blaming
 from tvmop.language.graph import Node
-from tvmop.language.tracing import Traced, result_dtype
-from tvmop.language.value import Value, kinds_of, lift
+from tvmop.language.tracing import Traced
+from tvmop.language.value import Value, half_of, kind_of, lift, native
 from tvmop.lazy import lazy
 from tvmop.promotion import Signature
 from tvmop.tensors import autodiff, bounds, indices, prover, tensor
 from tvmop.tensors.indices import index
 from tvmop.tensors.program import Custom, Program, instantiate, without_gradient, without_rules
-from tvmop.tensors.tensor import Shape, Stage, Tensor
+from tvmop.tensors.tensor import Shape, Tensor
 
 Cores = Sequence[shapes.Core | None]
 
@@ -95,6 +95,8 @@ class TensorTraced(TensorFormula, Traced):
     stands for one that each call supplies.
     """
 
+    _stands_for_arrays = False
+
     def __init__(self, *args: Any, keywords: dict[str, Any] | None = None, **interface: Any) -> None:
         super().__init__(*args, **interface)
         self.keywords, self.schedules = keywords, {}
@@ -123,7 +125,9 @@ class TensorTraced(TensorFormula, Traced):
             named = zip(self.parameters.arguments, inner.inputs, signature, strict=True)
             inputs = [x and replace(x, dtype=dtype) for _, x, dtype in named]
             everything = tensor.batch_of(filter(None, inputs))
-            found = instantiate(inner, [x and _widened(x) for x in inputs], {}, ())
+            operands = [x and _widened(x) for x in inputs]
+            requirements = bounds.requirements(list(filter(None, inner.outputs)))
+            found = instantiate(inner, operands, dict.fromkeys(requirements, lift(True).node), ())
             stored = [
                 tensor.rebatched(tensor.cast(y, dtype), everything, everything)
                 for y, dtype in zip(found, outputs, strict=True)
@@ -131,6 +135,9 @@ class TensorTraced(TensorFormula, Traced):
             ]
             with blaming(self.parameters.name):
                 checks = bounds.checks(stored)
+                if requirements:  # they were left out above, so that they hinder no gradient or schedule
+                    whole = list(filter(None, instantiate(inner, operands, {}, ())))
+                    checks = (*bounds.requirement_checks(whole), *checks)
             program = Program(tuple(inputs), tuple(stored), tuple(range(len(inputs) + len(stored))), checks)
             self._traces[attrs, signature] = Variant(attrs, signature, outputs), program, several
         return self._traces[attrs, signature]
@@ -139,7 +146,7 @@ class TensorTraced(TensorFormula, Traced):
         self, cores: Cores, results: Cores | None, static: dict[str, Any], signature: Signature
     ) -> tuple[Program, Signature, bool]:
         """The program on arguments of the dtypes that it computes in, and the dtypes of its results."""
-        key = (tuple(cores), results, tuple(static.items()), signature)
+        key = (tuple(cores), results, tuple(static.values()), Attrs(static.values()), signature)
         if key in self._programs:
             return self._programs[key]
         names = self.parameters.arguments
@@ -154,31 +161,37 @@ class TensorTraced(TensorFormula, Traced):
             x and (without_gradient(x) if name in self.nondiff else x) for name, x in zip(names, inputs, strict=True)
         ]
         with blaming(self.parameters.name), self._dialect() as wrap:
-            returned, several = self._run_formula([x and wrap(x) for x in args], static)
+            returned, several = self._run_formula(self._wrapped(wrap, args, signature), static)
+            outputs = tuple(self._result_dtype(tensor.model_of(y), signature) for y in returned)
             found = list(map(tensor.as_tensor, returned))
             if results is not None:
                 _match_results(found, results, {n: indices.size(n) for core in cores for n in core or ()})
-        outputs = tuple(result_dtype(_last_step(y), signature) for y in found)
         found = [tensor.cast(y, dtypes.compute_type(dtype)) for y, dtype in zip(found, outputs, strict=True)]
         if self.backward is not None:
             present = tuple(filter(None, args))
             sizes = tuple((size, size) for size in graph.find([n for x in present for n in x.shape], "size"))
-            found = Custom(
-                tuple(found), present, cache(lambda: self._rule(args, values, static, several)), sizes
-            ).outputs
+            self._rules.append(cache(lambda: self._rule(args, values, static, several, signature, outputs)))
+            found = Custom(tuple(found), present, self._rules[-1], sizes).outputs
         values = found
         return self._programs.setdefault(key, (Program(tuple(inputs), tuple(found)), outputs, several))
 
     def _rule(
-        self, args: Sequence[Tensor | None], values: Sequence[Tensor], static: dict[str, Any], several: bool
+        self,
+        args: Sequence[Tensor | None],
+        values: Sequence[Tensor],
+        static: dict[str, Any],
+        several: bool,
+        signature: Signature,
+        results: Signature,
     ) -> Program:
         grads, inputs, outputs = (
             [x and _placeholder(prefix + x.name, x) for x in part]
             for prefix, part in (("d_", values), ("", args), ("", values))
         )
         with blaming(self.parameters.name + GRADIENT_SUFFIX), self._dialect() as wrap:
-            grad, output = (tuple(map(wrap, part)) if several else wrap(part[0]) for part in (grads, outputs))
-            returned = self._run_rule(grad, [x and wrap(x) for x in inputs], static | {"output": output})
+            parts = (self._wrapped(wrap, part, results) for part in (grads, outputs))
+            grad, output = (tuple(part) if several else part[0] for part in parts)
+            returned = self._run_rule(grad, self._wrapped(wrap, inputs, signature), static | {"output": output})
             gradients: list[Tensor | None] = []
             for x, given in zip(inputs, returned, strict=True):
                 if x is None:
@@ -188,25 +201,24 @@ class TensorTraced(TensorFormula, Traced):
                     shown = map(indices.show_shape, (gradient.shape, x.shape))
                     raise DefinitionError("the gradient of {} has shape {}, not {}".format(x.name, *shown))
                 gradients.append(gradient and tensor.cast(gradient, x.dtype))
-            bounds.checks(filter(None, gradients))
+            bounds.checks(list(filter(None, gradients)))
         return Program((*grads, *filter(None, inputs), *outputs), tuple(gradients))
 
-    def _dialect(self) -> AbstractContextManager[Callable[[Any], Any]]:
+    def _dialect(self) -> AbstractContextManager[Callable[[Tensor, Value], Any]]:
         if self.keywords is not None:
-            return nullcontext(lambda own: own)
-        from tvmop.tensors import dialect
+            return nullcontext(lambda own, _: own)
+        from tvmop.tensors import patches
 
-        return dialect.speaking()
+        return patches.speaking()
+
+    @staticmethod
+    def _wrapped(wrap: Callable[..., Any], tensors: Sequence[Tensor | None], stored: Signature) -> list[Any]:
+        return [x and wrap(x, _model(dtype)) for x, dtype in zip(tensors, stored, strict=True)]
 
     def _apply(self, operands: Sequence[Any], attrs: tuple[Any, ...]) -> Any:
         given = {i: tensor.as_tensor(x) for i, x in enumerate(operands) if x is not None}
-        kinds = kinds_of(
-            [
-                given[i].broadcast([0] * given[i].ndim) if tensor.is_tensor(x) else x is None or x
-                for i, x in enumerate(operands)
-            ]
-        )
-        signature = self._select(kinds)
+        elements = [tensor.model_of(x) if tensor.is_tensor(x) else x is None or native(x) for x in operands]
+        signature = self._select(self._kinds_of(elements))
         if self._any_rank:  # a name for each distinct size, so that those that are equal stay so
             named: dict[Any, str] = {}
 
@@ -218,8 +230,9 @@ class TensorTraced(TensorFormula, Traced):
             results = None
         else:
             cores, results = shapes.parse(self._forms[""])
-        static = {k: v.node if isinstance(v, Value) else v for k, v in zip(self.parameters.attrs, attrs, strict=True)}
-        program, _, several = self._traced(cores, results, static, signature)
+        named_attrs = zip(self.parameters.attrs, map(native, attrs), strict=True)
+        static = {name: value.node if isinstance(value, Value) else value for name, value in named_attrs}
+        program, outputs, several = self._traced(cores, results, static, signature)
         sizes: dict[Node, Node] = {}
         extra = []
         for i, x in given.items():
@@ -235,24 +248,21 @@ class TensorTraced(TensorFormula, Traced):
                 )
         cast = [x and tensor.cast(given[i], x.dtype) for i, x in enumerate(program.inputs)]
         found = instantiate(program, cast, sizes, tensor.broadcast(*extra))
-        return tensor.like(operands, list(filter(None, found)), several)
+        if not self.is_users and (halves := {half_of(x) for x in elements if kind_of(x) == "float32"}) - {None}:
+            outputs = tuple(str(*halves) if len(halves) == 1 and dtype == "float32" else dtype for dtype in outputs)
+        return tensor.like(operands, list(filter(None, found)), several, list(map(_model, outputs)))
 
 
 def _placeholder(name: str, model: Tensor) -> Tensor:
     return Tensor(name, model.shape, gradient_dtype(model.dtype) if name != model.name else model.dtype, model.batch)
 
 
+def _model(dtype: str) -> Value:
+    return lift(0).astype(dtype).copy()
+
+
 def _widened(stored: Tensor) -> Tensor:
     return tensor.cast(stored, dtypes.compute_type(stored.dtype))
-
-
-def _last_step(result: Tensor) -> Value:
-    """A value of the result's dtype, which knows whether `astype` asked for that."""
-    node = result.source.value if isinstance(result.source, Stage) and not result.source.combiner else None
-    if node is None or node.op != "cast":
-        return lift(0, result.dtype)
-    inner = node.args[0]
-    return lift(0).astype(inner.dtype if dtypes.compute_type(inner.dtype) == node.dtype else node.dtype)
 
 
 def _equal_shapes(a: Sequence[Node], b: Sequence[Node]) -> bool:

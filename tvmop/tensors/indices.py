@@ -3,6 +3,10 @@
 size       the dimension named `attr`, known when the op is called
 option     an integer keyword, likewise; it may be negative
 axis       runs from 0 to its argument
+
+And one that is a bool:
+
+holds      true. The call checks that its argument is too, or raises `attr`: an exception's name, and a message.
 """
 
 from collections.abc import Iterable, Sequence
@@ -15,7 +19,7 @@ from tvmop.errors import DefinitionError
 from tvmop.language import graph
 from tvmop.language.graph import Node
 from tvmop.language.printing import Printer
-from tvmop.language.value import Value, lift, where
+from tvmop.language.value import Value, lift, native, where
 
 Linear = dict[Node | None, int]  # a coefficient for each term that is not a sum; None keys the constant
 serial = count().__next__
@@ -23,7 +27,8 @@ serial = count().__next__
 
 def index(operand: Any) -> Value:
     """An integer or a node as a value that adapts to floats."""
-    value = Value(operand) if isinstance(operand, Node) else lift(operand)
+    value = Value(operand) if isinstance(operand, Node) else native(operand)
+    value = value if isinstance(value, Value) else lift(value)
     if value.node.dtype not in dtypes.INTEGERS:
         raise DefinitionError(f"an index or a size must be an integer, not {value.dtype}")
     return Value(graph.cast(value.node, "int64"), weak=True)
@@ -72,6 +77,18 @@ def inside(position: Any, bound: Any) -> Value:
 def bounded(position: Any, bound: Any, description: str) -> Value:
     """`position`, which the call checks against `bound` as it checks an index."""
     return index(graph.make("bounded", "int64", *nodes_of([position, bound]), attr=description))
+
+
+def required(value: Value, condition: Value, error: type[Exception], problem: str) -> Value:
+    """`value`, in a call that fails unless `condition` holds wherever the value counts."""
+    if condition.node is lift(True).node:
+        return value
+    holds = graph.make("holds", "bool", condition.node, attr=(error.__name__, problem))
+    return Value(where(Value(holds), value, lift(0, value.node.dtype)).node, weak=value.weak, half=value.half)
+
+
+def is_required(node: Node) -> bool:
+    return node.op == "select" and node.args[0].op == "holds"
 
 
 @lru_cache(maxsize=1 << 14)
@@ -127,6 +144,8 @@ def expression(node: Node, names: dict[Node, str] | None = None) -> Any:
     """The node as tvmop.shapes writes it. Raises LookupError if it needs more than sizes and `names`."""
     if node.op in ("size", "option"):
         return node.attr
+    if node.op == "holds":
+        return True
     if node.op == "constant" and node.dtype not in dtypes.FLOATS:
         return node.value.item()
     if node.op in shapes.OPERATIONS and node.dtype not in dtypes.FLOATS:

@@ -8,10 +8,12 @@ from functools import lru_cache
 from itertools import product
 from math import gcd
 
+from tvmop import dtypes
 from tvmop.language.graph import Node
-from tvmop.language.value import Value
-from tvmop.tensors.indices import Linear, combine, extent, index, inside, linear, same
+from tvmop.language.value import Value, where
+from tvmop.tensors.indices import Linear, combine, extent, index, inside, is_required, linear, nodes_of, same
 
+_WITHIN_INT64 = set(dtypes.INTEGERS) - {"uint64"}
 _MAX_CASES = 400
 _MAX_INEQUALITIES = 200
 Claim = tuple[Node, bool]
@@ -37,8 +39,8 @@ def _cases(claims: list[Claim], choices: list[list[Claim]], known: list[Linear],
     """
     while claims:
         node, truth = claims.pop()
-        if node.op == "constant":
-            if bool(node.value) != truth:
+        if node.op in ("constant", "holds"):
+            if (node.op == "holds" or bool(node.value)) != truth:
                 return
         elif node.op == "xor" and node.args[1].op == "constant":
             claims.append((node.args[0], truth != bool(node.args[1].value)))
@@ -46,11 +48,11 @@ def _cases(claims: list[Claim], choices: list[list[Claim]], known: list[Linear],
             parts = [(arg, truth) for arg in node.args]
             claims += parts if (node.op == "and") == truth else []
             choices = choices if (node.op == "and") == truth else [*choices, parts]
-        elif node.op in ("eq", "ne") and node.args[0].dtype == "int64":
+        elif node.op in ("eq", "ne") and node.args[0].dtype in _WITHIN_INT64:
             a, b = map(index, node.args)
             claims.append((((a <= b) & (b <= a)).node, truth == (node.op == "eq")))
-        elif node.op in ("lt", "le") and node.args[0].dtype == "int64":
-            low, high = map(linear, node.args if truth else node.args[::-1])
+        elif node.op in ("lt", "le") and node.args[0].dtype in _WITHIN_INT64:
+            low, high = map(linear, nodes_of(node.args if truth else node.args[::-1]))
             form = combine((1, high), (-1, low), (-((node.op == "lt") == truth), {None: 1}))
             claims += [(fact.node, True) for term in form if term and term not in seen for fact in _properties(term)]
             known, seen = [*known, form], seen.union(form)
@@ -73,6 +75,8 @@ def _properties(term: Node) -> list[Value]:
             return [value == args[0]]
         case "item" if term.args[0].op == "call":
             return [value == Value(term.args[0].attr.body(*term.args[0].args)[term.attr])]
+        case "cast" if term.args[0].dtype in _WITHIN_INT64:
+            return _of_narrow(value, term.args[0])
         case "select":
             return [(args[0] & (value == args[1])) | (~args[0] & (value == args[2]))]
         case "floordiv" if term.args[1].op == "constant" and term.args[1].value > 0:
@@ -82,6 +86,18 @@ def _properties(term: Node) -> list[Value]:
         case "mul":
             return [((args[0] != 0) & (args[1] != 0)) | (value == 0)]
     return []
+
+
+def _of_narrow(value: Value, narrow: Node) -> list[Value]:
+    """What is known of `value`, which is an integer of a narrower dtype, widened."""
+    facts = [value >= 0] if narrow.dtype in dtypes.UNSIGNED else []
+    if narrow.op == "item" and narrow.args[0].op == "call":
+        facts.append(value == index(narrow.args[0].attr.body(*narrow.args[0].args)[narrow.attr]))
+    elif narrow.op == "select":
+        facts.append(value == where(Value(narrow.args[0]), *map(index, narrow.args[1:])))
+    elif narrow.op == "cast" and is_required(narrow.args[0]):  # a size that the call has checked to fit
+        facts.append(value == index(narrow.args[0]))
+    return facts
 
 
 def _is_feasible(forms: list[Linear]) -> bool:

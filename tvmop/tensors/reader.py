@@ -1,7 +1,7 @@
 """Reads TVM's scalar expressions into the scalar graph, where arithmetic is IEEE's and the math is tvmop's."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,11 @@ from tvm import tirx
 from tvmop import dtypes
 from tvmop.errors import DefinitionError
 from tvmop.language import graph
-from tvmop.language.value import Value, builtin, instruction, kind_of, lift, where
+from tvmop.language.value import Value, builtin, builtins, kind_of, lift, promote, where
 from tvmop.tensors import indices
 from tvmop.tensors.combiners import COMBINE, identity
 from tvmop.tensors.indices import index
+from tvmop.tensors.numbers import Number
 
 
 def _truncated(a: Value, b: Value) -> Value:
@@ -26,21 +27,54 @@ def _extreme(name: str, of_indices: Callable[[Any, Any], Value]) -> Callable[[Va
     return lambda a, b: of_indices(a, b) if kind_of(a) is kind_of(b) is int else builtin(name)(a, b)
 
 
+def _divided(a: Value, b: Value) -> Value:
+    return a / b if a.is_float or b.is_float else _truncated(a, b)
+
+
+def _remainder(a: Value, b: Value) -> Value:
+    """C's, which has the sign of `a`."""
+    if not (a.is_float or b.is_float):
+        return a - b * _truncated(a, b)
+    sign = np.copysign(1, promote(a, b)[0])
+    return sign * (sign * a % abs(b))
+
+
+def _power(a: Value, b: Value) -> Value:
+    return a ** (b.node.value.item() if b.node.op == "constant" else b)
+
+
+def _math(name: str) -> Callable[..., Value]:
+    return lambda *operands: builtin(name)(*operands)
+
+
+def applied(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    """One of te's functions. Of Python's numbers alone it gives another, which keeps its 64 bits and widens nothing."""
+    numbers = [Number(x.node) if isinstance(x, Value) and x.weak else x for x in operands]
+    result = function(*numbers)
+    values = operands[1:] if function is where else operands
+    is_weak = all(isinstance(x, Value) and x.weak for x in values)
+    return Number(lift(result).node) if is_weak and not isinstance(result, Number) else result
+
+
+_LEAST, _GREATEST = _extreme("minimum", indices.least), _extreme("maximum", indices.greatest)
 _BINARY: dict[str, Callable[..., Value]] = {
     "Add": operator.add, "Sub": operator.sub, "Mul": operator.mul,
-    "FloorDiv": operator.floordiv, "FloorMod": operator.mod,
-    "Div": lambda a, b: a / b if a.is_float else _truncated(a, b),
-    "Mod": lambda a, b: instruction("rem", a, b) if a.is_float else a - b * _truncated(a, b),
-    "Min": _extreme("minimum", indices.least), "Max": _extreme("maximum", indices.greatest),
-    "EQ": operator.eq, "NE": operator.ne, "LT": operator.lt, "LE": operator.le,
+    "FloorDiv": operator.floordiv, "FloorMod": operator.mod, "Div": _divided, "Mod": _remainder,
+    "Min": _LEAST, "Max": _GREATEST, "EQ": operator.eq, "NE": operator.ne, "LT": operator.lt, "LE": operator.le,
     "GT": operator.gt, "GE": operator.ge, "And": operator.and_, "Or": operator.or_,
     "BitwiseAnd": operator.and_, "BitwiseOr": operator.or_, "BitwiseXor": operator.xor,
     "LShift": operator.lshift, "RShift": operator.rshift,
 }  # fmt: skip
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
-    "if_then_else": where, "likely": lambda condition: condition, "exp10": lambda x: 10**x,
-    "fmod": _BINARY["Mod"], "pow": lambda a, b: a ** (b.node.value.item() if b.node.op == "constant" else b),
+    "likely": lambda condition: condition, "exp10": lambda x: 10**x, "fmod": _remainder, "pow": _power,
     "round": np.rint, "nearbyint": np.rint,
+}  # fmt: skip
+# By the names of the C++ functions behind them, with their numbers of operands.
+TE_FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
+    "_OpIfThenElse": (where, 3), "_OpMin": (_LEAST, 2), "_OpMax": (_GREATEST, 2), "_OpPow": (_power, 2),
+    "_OpDiv": (_divided, 2), "_OpFloorDiv": (operator.floordiv, 2), "_OpFloorMod": (operator.mod, 2),
+    "_OpLogAddExp": (_math("logaddexp"), 2), "round": (np.rint, 1), "nearbyint": (np.rint, 1),
+    **{name: (_math(name), 1) for name in ("floor", "ceil", "trunc", "abs", "isnan", "isinf", "isfinite")},
 }  # fmt: skip
 _COMBINERS = {"Add": "sum", "Mul": "prod", "Max": "max", "Min": "min", "Or": "max", "And": "min"}
 
@@ -79,12 +113,14 @@ class Reader:
             case "IntImm":
                 return index(expression.value) if dtype in dtypes.SIGNED else lift(expression.value, dtype)
             case "FloatImm":
-                return lift(expression.value).astype(dtype)
+                return lift(expression.value).astype(dtype).copy()
             case "Var":
                 return index(graph.make("unbound", "int64", attr=indices.serial()))
             case "Cast":
                 value = self.read(expression.value)
-                return value if kind_of(value) is int and dtype in ("int32", "int64") else value.astype(dtype)
+                if kind_of(value) is int and dtype in ("int32", "int64"):
+                    return value
+                return (Number(value.node) if value.weak else value).astype(dtype)
             case "Not" | "BitwiseNot":
                 return ~self.read(expression.a)
             case "Select":
@@ -108,17 +144,23 @@ class Reader:
         values = list(map(self.read, args))
         if name == "reinterpret":
             return values[0].view(dtype)
-        return (_FUNCTIONS.get(name) or builtin(name))(*values)
+        if name == "if_then_else":
+            return where(*values)
+        if name not in _FUNCTIONS and name not in builtins():
+            raise DefinitionError(f"TVM's {name} is not supported")
+        result = applied(_FUNCTIONS.get(name) or builtin(name), values)
+        return result if isinstance(result, Value) else Number(lift(result).node)
 
     def _reduction(self, expression: Any) -> Value:
-        reducer, (step, *others) = expression.combiner, expression.combiner.result
+        reducer, k = expression.combiner, expression.value_index
+        step = reducer.result[k]
         combiner = _COMBINERS.get(type(step).__name__)
-        variables = {variable.__chandle__() for variable in (*reducer.lhs, *reducer.rhs)}
-        if others or combiner is None or {step.a.__chandle__(), step.b.__chandle__()} != variables:
-            raise DefinitionError(
-                "a reduction must be a sum, product, max or min of one value; for others use tvmop.routine"
-            )
-        source = self.read(expression.source[0])
+        variables = {variable.__chandle__() for variable in (reducer.lhs[k], reducer.rhs[k])}
+        if combiner is None or {step.a.__chandle__(), step.b.__chandle__()} != variables:
+            raise DefinitionError("a reduction must be a sum, product, max or min; for others use tvmop.routine")
+        source = self.read(expression.source[k])
+        if source.node.dtype == "bool" and type(step).__name__ in ("Add", "Mul"):  # they are counted, as in np.sum
+            source = lift(source, "int64")
         term = where(self.read(expression.condition), source, identity(combiner, source.node.dtype)).node
         axes: list[Any] = []
         for variable in reversed(expression.axis):
@@ -126,5 +168,6 @@ class Reader:
             position = (index(axis) + self.read(variable.dom.min)).node
             term, *axes = graph.substitute([term, *axes], {self.read(variable).node: position})
             axes.insert(0, axis)
-        result = Value(graph.make("reduce", term.dtype, term, *axes, attr=combiner) if axes else term)
-        return COMBINE[combiner](self.read(expression.init[0]), result) if expression.init else result
+        node = graph.make("reduce", term.dtype, term, *axes, attr=combiner) if axes else term
+        result = Value(node, weak=source.weak, half=source.half)
+        return COMBINE[combiner](self.read(expression.init[k]), result) if expression.init else result

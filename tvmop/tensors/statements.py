@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from tvmop.language import graph
 from tvmop.language.graph import Node
+from tvmop.language.refusals import refusing
 from tvmop.language.value import Value, lift
 from tvmop.tensors.indices import index, nodes_of, serial
 
@@ -58,7 +59,8 @@ def converted(
 class Builder:
     """Collects statements. A Python `for` over `loop` runs its body once, to record it."""
 
-    def __init__(self) -> None:
+    def __init__(self, numbering: Callable[[], int] = serial) -> None:
+        self._number = numbering
         self.blocks: list[list[Statement]] = [[]]
         self.kinds: list[str] = []  # of the blocks that are open
 
@@ -74,7 +76,7 @@ class Builder:
         self.blocks[-1].append(Statement(self.kinds.pop(), nodes, body))
 
     def loop(self, start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
-        counter = graph.make("counter", "int64", attr=serial())
+        counter = graph.make("counter", "int64", attr=self._number())
         with self.block("for", counter, *nodes_of([start, stop, step])):
             yield index(counter)
 
@@ -82,19 +84,17 @@ class Builder:
         return self.block("if", condition.node)
 
     def variable(self, initial: Any, lanes: int = 1) -> Variable:
-        variable = Variable(self, graph.make("variable", lift(initial).node.dtype, attr=(serial(), lanes)))
+        variable = Variable(self, graph.make("variable", lift(initial).node.dtype, attr=(self._number(), lanes)))
         variable.value = initial
         return variable
 
     def read(self, place: Node, lanes: int = 1) -> Value:
-        result = graph.make("result", place.dtype, attr=(serial(), lanes))
+        result = graph.make("result", place.dtype, attr=(self._number(), lanes))
         self.add("read", result, place)
         return Value(result)
 
     def write(self, place: Node, value: Any, kind: str = "write") -> None:
-        self.add(
-            kind, place, graph.cast(lift(value, None if isinstance(value, Value) else place.dtype).node, place.dtype)
-        )
+        self.add(kind, place, lift(value, place.dtype).node)
 
 
 class Variable:
@@ -112,3 +112,8 @@ class Variable:
     @value.setter
     def value(self, new: Any) -> None:
         self._builder.write(self.place, new)
+
+    __bool__ = __eq__ = __ne__ = __array__ = refusing("a routine's variable is read and assigned as `.value`")  # type: ignore[assignment]
+    __add__ = __sub__ = __mul__ = __truediv__ = __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __bool__
+    __lt__ = __le__ = __gt__ = __ge__ = __neg__ = __abs__ = __pow__ = __bool__
+    __hash__ = object.__hash__

@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import starmap, zip_longest
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
@@ -21,7 +22,8 @@ from tvmop import dtypes
 from tvmop.errors import DefinitionError
 from tvmop.language import graph
 from tvmop.language.graph import Node
-from tvmop.language.value import Value, builtin, lift, native, where
+from tvmop.language.scopes import tensors_in_loop
+from tvmop.language.value import Value, builtin, elementwise, lift, native, where
 from tvmop.lazy import lazy
 from tvmop.tensors import indices
 from tvmop.tensors.combiners import identity
@@ -29,6 +31,7 @@ from tvmop.tensors.indices import axes_in, extent, index, new_axis, nodes_of
 
 Batch = frozenset[int]
 Shape = tuple[Node, ...]
+_LOOP_AXES = -1000  # below the numbers of any stage's own
 
 
 class Source(Protocol):
@@ -95,30 +98,57 @@ class Operators:
     __xor__, __rxor__ = _borrowed("__xor__", "__rxor__")
     __lshift__, __rlshift__ = _borrowed("__lshift__", "__rlshift__")
     __rshift__, __rrshift__ = _borrowed("__rshift__", "__rrshift__")
+    __divmod__, __rdivmod__, round = _borrowed("__divmod__", "__rdivmod__", "round")
     __lt__, __le__, __gt__, __ge__ = _borrowed("__lt__", "__le__", "__gt__", "__ge__")
     sum, mean, prod, max, min, var = map(_method, ("sum", "mean", "prod", "max", "min", "var"))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if function in (np.where, np.select, np.clip):
+        if function in (np.where, np.select, np.clip, np.round, np.copy):
             return Value.__array_function__(self, function, types, args, kwargs)  # type: ignore[arg-type]
         return builtin(function.__name__)(*args, **kwargs)
 
     def __tvmop_map__(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
         """`function` of each element of `operands`, which broadcast."""
-        tensors = {i: as_tensor(x) for i, x in enumerate(operands) if is_tensor(x)}
-        shape = broadcast(*(tensor.shape for tensor in tensors.values()))
+        function = elementwise(function)
+        values = [native(x) for x in operands if not is_tensor(x)]
+        if graph.find((x.node for x in values if isinstance(x, Value)), "input"):  # beside the state of a loop
+            return function(*map(native, operands))
+        shape = broadcast(*(as_tensor(x).shape for x in operands if is_tensor(x)))
         axes = list(map(new_axis, shape))
-        found = function(*(tensors[i].broadcast(axes) if i in tensors else native(x) for i, x in enumerate(operands)))
-        results = [lift(result).node for result in (found if isinstance(found, tuple) else [found])]
-        if not shape and graph.find(results, "axis", "unbound", "input", "result"):
-            return found  # a scalar argument, inside another stage's element, a loop or a routine
-        return like(operands, [define("elementwise", axes, result) for result in results], isinstance(found, tuple))
+        found = function(*(_element(x, axes) if is_tensor(x) else x for x in operands))
+        results = [x if type(x) is Value else lift(x) for x in (found if isinstance(found, tuple) else [found])]
+        if not shape and graph.find((result.node for result in results), "axis", "unbound", "result"):
+            return found  # a scalar argument, inside another stage's element or a routine
+        tensors = [define("elementwise", axes, result.node) for result in results]
+        return like(operands, tensors, isinstance(found, tuple), results)
 
     def __tvmop_value__(self) -> Value:
-        return as_tensor(self)[()]
+        """Its one element; or inside a loop, the element that the loop is running for."""
+        own, in_loop = as_tensor(self), tensors_in_loop.get()
+        if in_loop is None or not own.ndim:
+            return Value(own[()].node, half=model_of(self).half)
+        in_loop.append(self)
+        return _element(self, [_loop_axis(size, d - own.ndim) for d, size in enumerate(own.shape)])
+
+    def __tvmop_gather__(self, operands: Sequence[Any], found: Any) -> Any:
+        """The tensors of what a loop has found for each element of `operands`."""
+        shapes = [as_tensor(x).shape for x in operands]
+        axes, results = list(map(new_axis, broadcast(*shapes))), list(found) if isinstance(found, tuple) else [found]
+        places = {_loop_axis(shape[d], d): axes[d] for shape in shapes for d in range(-len(shape), 0)}
+        nodes = graph.substitute([result.node for result in results], places)
+        return like(operands, [define("loop", axes, node) for node in nodes], isinstance(found, tuple), results)
 
     def __matmul__(self, other: Any) -> Any:
         return builtin("matmul")(self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return builtin("matmul")(other, self)
+
+    def __pos__(self) -> Any:
+        return self.copy()
+
+    def copy(self) -> Any:
+        return self.__tvmop_map__(Value.copy, [self])
 
     def __neg__(self) -> Any:
         return builtin("negative")(self)
@@ -131,6 +161,9 @@ class Operators:
 
     def astype(self, dtype: Any) -> Any:
         return self.__tvmop_map__(lambda value: value.astype(dtype), [self])
+
+    def view(self, dtype: Any) -> Any:
+        return self.__tvmop_map__(lambda value: value.view(dtype), [self])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -158,7 +191,8 @@ class Tensor(Operators):
         positions = positions if isinstance(positions, tuple | list) else (positions,)
         if len(positions) != self.ndim or any(isinstance(p, slice) or p is None or p is ... for p in positions):
             raise DefinitionError(
-                f"{self.name} has shape {indices.show_shape(self.shape)}, so an element takes {self.ndim} integers"
+                f"{self.name} has shape {indices.show_shape(self.shape)}, and can be indexed only with one integer for "
+                "each axis: for a row or a slice, write a te.compute"
             )
         return Value(graph.make("load", self.dtype, *nodes_of(positions), attr=self))
 
@@ -189,10 +223,28 @@ def as_tensor(operand: Any) -> Tensor:
     return define("scalar", (), lift(operand).node)
 
 
-def like(operands: Iterable[Any], results: Sequence[Tensor], several: bool) -> Any:
+def model_of(operand: Any) -> Value:
+    """A value with the dtype of a tensor's elements, which knows whether `astype` asked for that."""
+    if hasattr(type(operand), "__tvmop_model__"):
+        return operand.__tvmop_model__()
+    value = lift(0, operand.dtype) if isinstance(operand, Tensor) else native(operand)
+    return value if type(value) is Value else lift(value)
+
+
+def _element(operand: Any, axes: Sequence[Node]) -> Value:
+    return Value(as_tensor(operand).broadcast(axes).node, half=model_of(operand).half)
+
+
+def _loop_axis(size: Node, position: int) -> Node:
+    """`position` counts from the end, as broadcasting does."""
+    return graph.make("axis", "int64", size, attr=_LOOP_AXES + position)
+
+
+def like(operands: Iterable[Any], results: Sequence[Tensor], several: bool, models: Sequence[Value] = ()) -> Any:
     """The results as TVM's tensors, if any operand was one."""
-    wrap = next((x.__tvmop_wrap__ for x in operands if hasattr(type(x), "__tvmop_wrap__")), lambda tensor: tensor)
-    return tuple(map(wrap, results)) if several else wrap(results[0])
+    wrap = next((x.__tvmop_wrap__ for x in operands if hasattr(type(x), "__tvmop_wrap__")), lambda tensor, _: tensor)
+    found = tuple(starmap(wrap, zip_longest(results, models)))
+    return found if several else found[0]
 
 
 def broadcast(*shapes: Shape) -> Shape:
@@ -310,17 +362,23 @@ def _reduction(name: str, kept: Sequence[Node], node: Node, args: Sequence[Node]
 
 
 def _largest(name: str, size: Node) -> Value:
-    form = indices.linear(size)
+    units = {axis: index(0).node for axis in axes_in([size]) if indices.is_one(extent(axis))}
+    form = indices.linear(*graph.substitute([size], units))
     if any(term and term.op != "axis" and axes_in([term]) for term in form):
         raise DefinitionError(f"{name}: a reduce_axis may depend on other axes only linearly; mask a fixed one instead")
     ends = {a: (index(extent(a)) - 1 if form[a] > 0 else index(0)).node for a in form if a and a.op == "axis"}
     return index(*graph.substitute([indices.from_linear(form).node], ends))
 
 
-def require_closed(name: str, nodes: Sequence[Node], axes: Sequence[Node]) -> None:
+def require_closed(name: str, nodes: Sequence[Node], axes: Sequence[Node], *, is_routine: bool = False) -> None:
     for node in graph.walk(nodes):
         if node.op == "unbound" or (node.op == "axis" and node not in axes):
             raise DefinitionError(f"{name} uses an index that is not its own, and that no reduction runs over")
+        if node.op == "input" or (node.op == "result" and not is_routine):
+            raise DefinitionError(
+                f"{name} is a whole tensor, so it cannot depend on the state of a loop: in a while_loop each element "
+                "runs by itself, and in a routine a reduction is written as a loop"
+            )
         if node.op == "axis" and graph.find(node.args, "load"):
             raise DefinitionError(f"{name} has a size that is read from data; mask a fixed size with `where` instead")
         if node.op == "loop" and graph.find(node.attr.step.outputs, "load"):

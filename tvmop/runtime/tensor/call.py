@@ -19,7 +19,7 @@ from tvmop.runtime.layout import Layout
 from tvmop.runtime.spaces import Array, Space
 from tvmop.runtime.tensor.binding import Binding
 from tvmop.runtime.tensor.planner import Operand, Plan
-from tvmop.tensor_abi import Check
+from tvmop.tensor_abi import NO_SIZE, REQUIREMENT_ERRORS, Check
 
 if TYPE_CHECKING:
     from tvmop.runtime.op import Op
@@ -94,7 +94,11 @@ class TensorCall(Arguments):
         plan, given = known
         found = plan.execute(self.space, list(arrays.values()))
         for check, count in zip(program.checks, found[len(wanted) + len(hidden) :], strict=False):
-            if not self.space.is_zero(count, f"{self.name}: an index is out of range for {check.description}"):
+            error = REQUIREMENT_ERRORS.get(check.origin) if check.size == NO_SIZE else None
+            problem = check.description if error else f"an index is out of range for {check.description}"
+            if not self.space.is_zero(count, f"{self.name}: {problem}"):
+                if error:
+                    raise error(f"{self.name}: {problem}; the shapes are {binding._listed}")
                 raise self._out_of_range(loaded, check, given, list(arrays.values()))
         self.repeatable = plan, range(len(wanted), len(wanted) + len(program.checks))
         return dict(zip([*wanted, *(~tensor for tensor in hidden)], found, strict=False))

@@ -1,0 +1,32 @@
+"""What Python can ask of an array or a number that a symbolic one cannot answer, and what to write instead."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from tvmop.errors import DefinitionError
+
+TRUTH = (
+    "`if`, `while`, `and`, `or`, `not`, `in`, min() and max() cannot test a symbolic value, which stands for many: "
+    "use np.where(condition, a, b), &, | and ~, np.minimum and np.maximum"
+)
+CONVERSION = (
+    "a symbolic value cannot become a number or an array: call NumPy's ufuncs or tvmop.ops on it, not math functions, "
+    "float() or np.asarray, and cast with x.astype. For a size or an index write n ** 0.5, not math.sqrt(n), and "
+    "loop with te.reduce_axis or steps.range, not range(n)"
+)
+HASHING = "a symbolic value cannot be looked up in a set, a dict or a cache: compare it with ==, and join tests with |"
+FORMATTING = "a symbolic value has no digits to format"
+NO_AXES = "this value is one element, so it has no {}. For an op over whole arrays, give defop a signature"
+
+
+class MissingAttribute(DefinitionError, AttributeError):
+    """Also an AttributeError, for `hasattr`."""
+
+
+def refusing(reason: str) -> Callable[..., NoReturn]:
+    """A method that raises."""
+
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise DefinitionError(reason)
+
+    return refuse

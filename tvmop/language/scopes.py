@@ -1,0 +1,35 @@
+"""What a traced function's values stand for, where that depends on what is being traced."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
+from typing import Any
+
+# A formula's values stand for whole arrays. Those of an op over tensors are single elements.
+stands_for_arrays: ContextVar[bool] = ContextVar("stands_for_arrays", default=False)
+# Inside `per_element`, the whole tensors that have been read an element at a time.
+tensors_in_loop: ContextVar[list[Any] | None] = ContextVar("tensors_in_loop", default=None)
+
+
+@contextmanager
+def setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def per_element(loop: Callable[..., Any]) -> Callable[..., Any]:
+    """Extend a loop over values to whole tensors, in its state and in its functions. They broadcast."""
+
+    @wraps(loop)
+    def apply(*args: Any, **kwargs: Any) -> Any:
+        if tensors_in_loop.get() is not None:
+            return loop(*args, **kwargs)
+        with setting(tensors_in_loop, tensors := list[Any]()):
+            found = loop(*args, **kwargs)
+        return tensors[0].__tvmop_gather__(tensors, found) if tensors else found
+
+    return apply
