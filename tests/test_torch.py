@@ -1,12 +1,16 @@
 """PyTorch's CPU tensors. Its CUDA tensors are covered by `make gpu-check`."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
 from torch import func
 
+import tvmop
 from tests.framework_cases import CASES, arguments
 from tvmop import ops
+from tvmop.frameworks import torch as bridge
 from tvmop.frameworks import torch_autograd
 from tvmop.frameworks.application import Application
 from tvmop.runtime.cuda import dlpack
@@ -77,7 +81,7 @@ def test_compile_as_the_first_call_and_with_changing_shapes(run_python):
 @pytest.mark.parametrize(("op", "name", "attrs"), [(ops.power, "power", {}), (ops.softmax, "softmax", {"axis": 0})])
 def test_opcheck(op, name, attrs):
     application, args = Application.of(op, "call", tensors(name), attrs, torch.Tensor)
-    found = torch.library.opcheck(torch.ops.tvmop.apply, (torch_autograd.recorded(application), args))
+    found = torch.library.opcheck(torch.ops.tvmop.apply, (torch_autograd.recorded(application, args), args))
     assert set(found.values()) == {"SUCCESS"}
 
 
@@ -135,3 +139,153 @@ def test_dlpack_is_read_as_pytorch_writes_it(dtype):
         found = dlpack.describe(tensor, torch.utils.dlpack.to_dlpack(tensor))
         assert (found.address, found.shape, f"torch.{found.dtype}") == (tensor.data_ptr(), tensor.shape, str(dtype))
         assert found.strides == tuple(np.multiply(tensor.stride(), tensor.itemsize))
+
+
+def negated_by_a_flag(values):
+    return torch.complex(torch.zeros_like(values), -values).conj().imag
+
+
+READERS = {
+    "small": lambda x: ops.multiply(x, 2.0),
+    "with keywords": lambda x: ops.sum(x, axis=0),
+    "into out": lambda x: ops.multiply(x, 2.0, out=torch.empty(3)),
+    "tracked": lambda x: ops.multiply(x, torch.ones(3, requires_grad=True)).detach(),
+    "as a gradient": lambda x: ops.exp.vjp(x, torch.ones(3))[0],
+    "in backward": lambda x: torch.autograd.grad(ops.exp(y := torch.ones(3, requires_grad=True)), y, x)[0],
+    "as a tangent": lambda x: ops.softmax.jvp((torch.ones(3),), (x,))[1],
+    "by a sampler": lambda x: ops.random_gamma(x, seed=1),
+}
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_tensors_are_read_by_their_values_and_left_resizable(name):
+    read, values = READERS[name], torch.tensor([1.0, 2.0, 4.0])
+    assert torch.equal(read(negated_by_a_flag(values)), read(values))
+    assert torch.equal(read(torch._efficientzerotensor(4)[1:]), read(torch.zeros(3)))
+    assert values.resize_(100).shape == (100,)
+    freed = values[1:4]
+    freed.untyped_storage().resize_(0)
+    if name != "in backward":
+        with pytest.raises(ValueError, match="storage has been freed"):
+            read(freed)
+
+
+def test_out_may_be_negated_by_a_flag_and_stays_resizable():
+    out, plain = negated_by_a_flag(torch.ones(3)), torch.empty(3)
+    assert ops.add(out, 1, out=out) is out and out.tolist() == [2, 2, 2]
+    ops.multiply.vjp(torch.ones(3), plain.fill_(1), 3.0, out=(out, None), accumulate=True)
+    assert out.tolist() == [5, 5, 5]
+    assert ops.softmax(torch.zeros(2), out=out[:2]).tolist() == [0.5, 0.5]
+    assert ops.exp(out, out=plain).resize_(100).shape == (100,)
+    with pytest.raises(ValueError, match="exp: out: it is a ZeroTensor"):
+        ops.exp(out, out=torch._efficientzerotensor(3))
+
+
+def test_the_cuda_path_gets_memory_that_holds_the_values_and_keeps_it(monkeypatch):
+    monkeypatch.setattr(bridge._CudaTensors, "owns", lambda *_: True)
+    for tensor, value in (torch._efficientzerotensor(3), 0), (negated_by_a_flag(torch.ones(3)), 1):
+        array = bridge._CudaTensors(0).adopt(tensor)
+        assert array.address == array.owner.data_ptr() != 0 and array.owner.numpy().tolist() == [value] * 3
+
+
+def test_zero_and_sparse_gradients_from_upstream():
+    x = torch.ones(3, 2, dtype=torch.bfloat16, requires_grad=True)
+    assert not torch.autograd.grad(ops.exp(x).sgn().sum(), x)[0].any()
+    rows = torch.nn.functional.embedding(torch.tensor([1]), ops.square(x), sparse=True)
+    assert torch.autograd.grad(rows.sum(), x)[0].tolist() == [[0, 0], [2, 2], [0, 0]]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_vectorized_jacobians_and_hessians(name):
+    function, args, functional = CASES[name][0], tensors(name), torch.autograd.functional
+
+    def loss(*args):
+        return function(*args).sin().sum()
+
+    for strategy in "reverse-mode", "forward-mode":
+        found = functional.jacobian(function, args, vectorize=True, strategy=strategy)
+        torch.testing.assert_close(found, functional.jacobian(function, args))
+    torch.testing.assert_close(functional.hessian(loss, args, vectorize=True), functional.hessian(loss, args))
+
+
+@pytest.mark.parametrize(
+    "other", [[0.1, 1e-60], (2**40 + 1, 3), range(2), np.array([0.1, 0.2], ">f8")[::-1], np.ones(2, "bfloat16")]
+)
+def test_other_operands_are_read_alike_whether_or_not_autograd_follows(other):
+    x = torch.ones(2, requires_grad=True)
+    torch.testing.assert_close(ops.multiply(x, other), ops.multiply(x.detach(), other), rtol=0, atol=0)
+
+
+def test_operands_that_would_lose_a_mask_or_a_gradient_are_refused():
+    x = torch.ones(2, requires_grad=True)
+    with pytest.raises(TypeError, match="multiply: b: a MaskedArray would lose its mask"):
+        ops.multiply(x, np.ma.array([1.0, 2.0], mask=[0, 1]))
+    with pytest.raises(RuntimeError, match="requires grad"):
+        ops.multiply(x, list(x))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", READERS)
+def test_jit_trace_is_refused(name):
+    READERS[name](torch.ones(3))
+    with pytest.raises(TypeError, match=r"torch\.jit\.trace cannot record"):
+        torch.jit.trace(READERS[name], torch.ones(3), check_trace=False)
+
+
+def test_compile_with_numbers_that_change():
+    def function(x, number, axis):
+        draws = ops.random_gamma(x, seed=axis)
+        return ops.sum(ops.divide(ops.multiply(draws, number), x.shape[0]), axis)
+
+    torch.compiler.reset()
+    compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
+    for size, number, axis in (2, 0.1, 0), (3, 0.7, 1), (4, 1e-30, 0):
+        x = torch.ones(size, 2, dtype=torch.float64)
+        assert torch.equal(compiled(x, number, axis), function(x, number, axis))
+
+
+@pytest.mark.parametrize("name", ["into out", "as a gradient", "as a tangent"])
+def test_calls_that_compile_cannot_record_run_between_its_graphs(name):
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x: READERS[name](x + 1) * 2, backend="aot_eager")
+    for x in torch.rand(2, 3):
+        assert torch.equal(compiled(x), READERS[name](x + 1) * 2)
+
+
+def test_compiled_graphs_name_an_op_by_its_content(tmp_path):
+    def content(op, role="call"):
+        x = torch.ones(2, 2, dtype=torch.float64)
+        application, args = Application.of(op, role, [x] * (1 + (role == "vjp")), {}, torch.Tensor, [0])
+        return application.digest(args, "cpu")
+
+    def define(factor, **options):
+        return tvmop.defop("scaled", dtype="float64", **options)(lambda x: x * factor)
+
+    def loaded(op):
+        return tvmop.load(tvmop.build(op, tmp_path / op.token, progress=False)).scaled
+
+    op, rows = define(2), define(2, signature="(n)->(n)")
+    assert content(op) == content(define(2)) == content(loaded(op)) != content(loaded(define(3)))
+    before = [content(op), content(define(3)), content(op, "vjp"), content(rows), content(rows.mapped)]
+    op.backward(lambda grad, x: grad * 5, check=False)
+    rows.schedule("cpu")(lambda sch: None)
+    names = [*before, content(op, "vjp"), content(rows), content(rows.mapped)]
+    assert len(set(names)) == len(names)
+
+
+def test_a_rule_attached_later_reaches_compiled_and_mapped_calls():
+    op = tvmop.defop("rows", signature="(n)->(n)", dtype="float32")(lambda x: x * 2)
+    x, compiled = torch.ones(2, 2, requires_grad=True), torch.compile(lambda x: op(x), backend="aot_eager")
+
+    def slopes():
+        return [torch.autograd.grad(f(x).sum(), x)[0].mean().item() for f in (op, compiled, func.vmap(op))]
+
+    assert slopes() == [2, 2, 2]
+    op.backward(lambda grad, x: grad * 5, check=False)
+    assert slopes() == [5, 5, 5]
+
+
+def test_a_copied_module_shares_its_op():
+    module = torch.nn.Module()
+    module.op = tvmop.defop("twice")(lambda x: 2 * x)
+    assert copy.deepcopy(module).op is module.op

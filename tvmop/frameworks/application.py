@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tvmop import dtypes
+import numpy as np
+
+from tvmop import __version__, dtypes
 from tvmop.interface import graded_outputs
 from tvmop.runtime import modes
+from tvmop.runtime.call import Arguments
 from tvmop.runtime.op import Op
+from tvmop.runtime.positions import Positions
+from tvmop.runtime.spaces import NUMPY
 from tvmop.runtime.spec import Spec
 
 ARRAY = ...  # in a template, the place of one of the framework's arrays
+_NOT_ARRAYS = int, float, np.generic, Positions, type(None)
 
 
 @dataclass(frozen=True)
@@ -30,7 +37,11 @@ class Application:
     template: tuple[Any, ...] = field(compare=False)
     attrs: tuple[tuple[str, Any], ...]
     wrt: tuple[int, ...]
-    text: str  # of the template, which tells 2 from 2.0
+    text: str  # of the template and the attributes, which tells 2 from 2.0
+    token: str = field(init=False)  # the op's, which changes with its rule or schedule, so that caches let go
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "token", self.op.token)
 
     @staticmethod
     def of(
@@ -38,7 +49,8 @@ class Application:
     ) -> tuple[Application, list[Any]]:
         """`kind` is the type of the framework's arrays, which are returned."""
         template = tuple(ARRAY if isinstance(x, kind) else x for x in operands)
-        application = Application(op, role, template, tuple(dict(attrs).items()), tuple(wrt), repr(template))
+        named = tuple(dict(attrs).items())
+        application = Application(op, role, template, named, tuple(wrt), repr((template, named)))
         return application, [x for x in operands if isinstance(x, kind)]
 
     def __repr__(self) -> str:
@@ -59,6 +71,21 @@ class Application:
             found = op.vjp(tuple(others) if op.interface.returns_tuple else others[0], *operands, wrt=self.wrt, **attrs)
             return [found[i] for i in self.wrt]
         return flat(op(*operands, **attrs) if self.role == "call" else op.jvp(operands, others, **attrs)[1])
+
+    def digest(self, arrays: Sequence[Any], target: str) -> str:
+        """Stands for what it computes on arrays of these dtypes, in any process. Kernels are named by their content."""
+        op, interface, static = self.op, self.op.interface, tuple(value for _, value in self.attrs)
+        kinds = modes.kinds_of(interface, [False if x is None else x for x in self.split(arrays)[0]])
+        choices = dict.fromkeys(variant.attrs for variant in interface.variants) if interface.arrangement else [static]
+        content: list[Any] = [__version__, self.role, self.text, self.wrt, op.leading, interface.forms]
+        for variant in (op.overloads(attrs).select(kinds) for attrs in choices):
+            derived = None if self.role == "call" else interface.gradient_variant(variant)
+            if derived and self.role == "vjp":
+                kernel = op.gradient.kernel(derived, "call", target)
+            else:
+                kernel = op.kernel(variant, "tangent" if derived else "call", target)
+            content += [variant, kernel.program if interface.forms else kernel.symbol]
+        return hashlib.sha256(repr(content).encode()).hexdigest()[:24]
 
     def specs(self, arrays: Sequence[Any]) -> list[Spec]:
         operands, _ = self.split([Spec(x.shape, x.dtype) for x in arrays])
@@ -88,7 +115,7 @@ class Application:
             arrays = [xp.broadcast_to(x, (size, *x.shape[1:])) for x in arrays]
         if interface.forms:
             return list(apply(replace(self, op=self.op.mapped), *arrays))
-        rank = max(len(getattr(x, "shape", ())) for x in self.filled([x[0] if len(x) else x.sum(0) for x in arrays]))
+        rank = max(*(x.ndim - 1 for x in arrays), *(getattr(x, "ndim", 0) for x in self.template))
         results = apply(self, *(x.reshape(len(x), *[1] * (rank + 1 - x.ndim), *x.shape[1:]) for x in arrays))
         if self.role != "vjp":
             return list(results)
@@ -110,6 +137,17 @@ class Application:
         return [sum(self.op.gradient(tangent, *operands, **attrs)[k] for k, tangent in moving)]
 
 
+def with_arrays(op: Op, operands: Sequence[Any], kind: Any, convert: Callable[[np.ndarray], Any]) -> list[Any]:
+    """Lists and the like become arrays of `kind`, read as a call on NumPy's arrays reads them. Scalars stay."""
+
+    def converted(operand: Any, name: str) -> Any:
+        array = Arguments(op.interface, NUMPY).adopt(operand, name)
+        return convert(array.astype(array.dtype.newbyteorder("="), copy=False))
+
+    named = zip(operands, op.interface.parameters.arguments, strict=True)
+    return [x if isinstance(x, (kind, _NOT_ARRAYS)) else converted(x, name) for x, name in named]
+
+
 def flat(results: Any) -> list[Any]:
     return [x for x in results if x is not None] if isinstance(results, tuple) else [results]
 
@@ -125,7 +163,8 @@ def is_float(array: Any) -> bool:
 
 
 def summed_to(array: Any, shape: Sequence[int]) -> Any:
-    """Undo a broadcast."""
+    """Undo a broadcast. Other sizes than 1 may be unknown."""
     extra = array.ndim - len(shape)
-    axes = tuple(axis for axis in range(array.ndim) if axis < extra or shape[axis - extra] != array.shape[axis])
-    return array.sum(axes).reshape(tuple(shape)) if axes else array
+    stretched = tuple(axis for axis, size in enumerate(shape, extra) if size == 1 and array.shape[axis] != 1)
+    array = array.sum(stretched, keepdims=True) if stretched else array
+    return array.sum(tuple(range(extra))) if extra else array

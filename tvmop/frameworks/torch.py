@@ -1,6 +1,7 @@
 """PyTorch's tensors, on the CPU and on CUDA."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from torch.compiler import is_dynamo_compiling
 
 from tvmop import dtypes
 from tvmop.frameworks import torch_autograd
-from tvmop.frameworks.torch_autograd import as_tensors, guest, is_followed, is_transforming
+from tvmop.frameworks.torch_autograd import guest, is_followed, is_transforming
+from tvmop.frameworks.torch_memory import DTYPES, as_tensors, holds_its_values, resolved, view
 from tvmop.runtime.cuda import dlpack
 from tvmop.runtime.cuda.space import CudaSpace
 from tvmop.runtime.layout import Shape
@@ -18,7 +20,9 @@ from tvmop.runtime.op import SHORTCUTS, SMALL, Op
 from tvmop.runtime.spaces import Array, Space
 
 _Tensor, _from_numpy = torch.Tensor, torch.from_numpy
-_dispatch_modes = torch._C._len_torch_dispatch_stack
+_dispatch_modes, _is_jit_tracing = torch._C._len_torch_dispatch_stack, torch._C._is_tracing
+_NUMBERS = {int: int, float: float}
+_NO_JIT_TRACE = "torch.jit.trace cannot record this call, and would keep its result as a constant; use torch.compile"
 
 
 def call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], ufunc: Any = None) -> Any:
@@ -31,20 +35,24 @@ def call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], ufunc: Any = Non
         or forward_ad._current_level >= 0
         or _dispatch_modes()
         or is_transforming()
+        or _is_jit_tracing()
         or (kwargs and _has_arrays(kwargs))
     ):
         return call_in_full(op, args, kwargs)
     arrays, size = [], 1
     try:
         for x in args:
-            if type(x) is _Tensor and not x.requires_grad:
-                arrays.append(view := x.numpy())
-                size *= view.size
+            if type(x) is _Tensor and x.is_cpu and not x.requires_grad and holds_its_values(x):
+                arrays.append(array := view(x))
+                size *= array.size
             else:
                 arrays.append(_NUMBERS[type(x)](x))
         if ufunc and size < SMALL:
             result = ufunc(*arrays)
-            return _from_numpy(result) if type(result) is np.ndarray else as_tensors(result)
+            try:
+                return _from_numpy(result)
+            except TypeError:  # a scalar, a tuple or bfloat16
+                return as_tensors(result)
     except (KeyError, TypeError, ValueError, OverflowError, RuntimeError):
         return op.call_in_full(None, args, kwargs)  # it knows more cases, and words its errors better
     guest.value = True
@@ -55,15 +63,20 @@ def call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], ufunc: Any = Non
 
 
 def call_in_full(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if is_dynamo_compiling():  # it must not trace code that handles raw addresses
+    if is_dynamo_compiling() and kwargs.get("out") is None:
         from tvmop.frameworks.torch_dynamo import in_graph
 
         return in_graph(op.token, args, kwargs)
-    return op.call_in_full(None, args, kwargs)
+    return untraced(op.call_in_full, None, args, kwargs)
 
 
-_NUMBERS = {int: int, float: float}
-SHORTCUTS.update(dict.fromkeys((torch.Tensor, torch.nn.Parameter), call))
+def untraced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call the function where torch.compile cannot trace it, as it must not trace code that handles raw addresses."""
+    if is_dynamo_compiling():
+        from tvmop.frameworks.torch_dynamo import between_graphs
+
+        return between_graphs(function, *args, **kwargs)
+    return function(*args, **kwargs)
 
 
 def _has_arrays(kwargs: dict[str, Any]) -> bool:
@@ -76,43 +89,74 @@ def space_of(operands: Sequence[Any]) -> Space:
 
 
 def _values(tensor: Any) -> Any:
+    """A tensor whose memory has the values of this one. Whatever cannot be read so is refused."""
     if is_followed(tensor):
         raise ValueError("autograd tracks it, and would not see this call: detach it, or call the op with no out=")
-    if tensor.layout != torch.strided or not (tensor.is_cpu or tensor.is_cuda):
-        raise TypeError(f"only dense CPU and CUDA tensors are supported, not {tensor.layout} on {tensor.device}")
+    if tensor.is_nested or tensor.layout != torch.strided or not (tensor.is_cpu or tensor.is_cuda):
+        layout = "a nested tensor" if tensor.is_nested else tensor.layout
+        raise TypeError(f"only dense CPU and CUDA tensors are supported, not {layout} on {tensor.device}")
     if tensor.is_complex():
         raise TypeError(f"complex numbers are not supported (got {tensor.dtype})")
-    return tensor.detach().resolve_neg()
+    if tensor.dtype not in DTYPES:
+        raise TypeError(f"dtype {tensor.dtype} is not supported")
+    values = resolved(tensor.detach())
+    if values.numel() and not values.untyped_storage().data_ptr():
+        raise ValueError("its storage has been freed")
+    return values
 
 
 class _Tensors(Space):
+    """One call's. Kernels read and write a copy of any tensor whose memory does not hold its values."""
+
+    @cached_property
+    def _copies(self) -> dict[int, Any]:
+        return {}
+
     def track(self, op: Any, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
+        if _is_jit_tracing():
+            raise TypeError(f"{op.interface.name}: {_NO_JIT_TRACE}")
         return torch_autograd.call(op, operands, attrs) if any(map(is_followed, operands)) else None
 
     def random_key(self, seed: Any, from_integer: Callable[[Any], Any]) -> Any:
         return torch.randint(1 << 32, (2,)).to(torch.uint32).unbind() if seed is None else from_integer(seed)
 
+    def _in_memory(self, operand: Any) -> Any:
+        if not isinstance(operand, torch.Tensor) or holds_its_values(operand):
+            return operand
+        if id(operand) not in self._copies:
+            self._copies[id(operand)] = _values(operand)
+        return self._copies[id(operand)]
+
+    def adopt(self, operand: Any) -> Array:
+        if _is_jit_tracing():
+            raise TypeError(_NO_JIT_TRACE)
+        return super().adopt(self._in_memory(operand))
+
+    def adopt_output(self, operand: Any) -> Array:
+        if isinstance(operand, torch.Tensor) and operand._is_zerotensor():
+            raise ValueError("it is a ZeroTensor, which is read-only: pass a clone")
+        return super().adopt_output(self._in_memory(operand))
+
     def overwritten(self, operand: Any) -> None:
-        if isinstance(operand, torch.Tensor):
+        if id(operand) in self._copies:
+            operand.detach().copy_(self._copies[id(operand)])
+        elif isinstance(operand, torch.Tensor):
             torch.autograd.graph.increment_version(operand)
 
 
-class _CpuTensors(_Tensors):
+class _CpuMemory(Space):
     def adopt(self, operand: Any) -> Array:
-        if not isinstance(operand, torch.Tensor):
-            return super().adopt(operand)
-        tensor = _values(operand)
-        if tensor.dtype == torch.bfloat16:
-            return tensor.view(torch.uint16).numpy().view(dtypes.to_numpy("bfloat16"))
-        return tensor.numpy()
+        return view(_values(operand)) if isinstance(operand, torch.Tensor) else super().adopt(operand)
 
     def adopt_output(self, operand: Any) -> Array:
         return self.adopt(operand) if isinstance(operand, torch.Tensor) else super().adopt_output(operand)
 
     def export(self, array: Array) -> Any:
-        if dtypes.name_of(array.dtype) == "bfloat16":
-            return torch.from_numpy(array.view("uint16")).view(torch.bfloat16)
-        return torch.from_numpy(array)
+        return as_tensors(array)
+
+
+class _CpuTensors(_Tensors, _CpuMemory):
+    pass
 
 
 class _CudaTensors(_Tensors, CudaSpace):
@@ -134,3 +178,7 @@ class _CudaTensors(_Tensors, CudaSpace):
 
     def clear(self, array: Array) -> None:
         array.owner.zero_()
+
+
+# Last, as other threads may call it from now on.
+SHORTCUTS.update(dict.fromkeys((torch.Tensor, torch.nn.Parameter), call))

@@ -5,22 +5,26 @@ the custom op is only what a compiler records in its place.
 """
 
 from collections.abc import Sequence
+from itertools import count
 from typing import Any
 
-import numpy as np
 import torch
 from torch.autograd import forward_ad
 
 from tvmop import dtypes
-from tvmop.frameworks.application import ARRAY, Application, is_float
+from tvmop.frameworks.application import ARRAY, Application, is_float, with_arrays
+from tvmop.frameworks.torch_memory import DTYPES, as_tensors, holds_its_values, view
+from tvmop.runtime import modes
 from tvmop.runtime.cpu import native
 from tvmop.runtime.op import Op
-from tvmop.runtime.tensor.sparse import RowSparse
 
-_NUMPY_HAS = {getattr(torch, name) for name in dtypes.ALL} - {torch.bfloat16}
+_NUMPY_HAS = set(DTYPES)
+_SYMBOLS = torch.SymInt, torch.SymFloat  # what torch.compile makes of numbers that vary between calls
+_LEVELS = 64  # of the batching behind `vectorize=True`
 guest = native.guest_switch(torch._C.__file__)
 _recorded: dict[str, Application] = {}
 _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
+_is_vectorized = torch._C._functorch.is_legacy_batchedtensor
 is_transforming = torch._C._are_functorch_transforms_active
 
 
@@ -28,7 +32,7 @@ def is_followed(operand: Any) -> bool:
     """Whether PyTorch needs to see what is done with it."""
     if not isinstance(operand, torch.Tensor):
         return False
-    is_tracked = (operand.requires_grad and torch.is_grad_enabled()) or _is_wrapped(operand)
+    is_tracked = (operand.requires_grad and torch.is_grad_enabled()) or _is_wrapped(operand) or _is_vectorized(operand)
     return is_tracked or _is_symbolic(operand) or forward_ad.unpack_dual(operand).tangent is not None
 
 
@@ -41,36 +45,60 @@ def _is_symbolic(tensor: Any) -> bool:
 
 
 def call(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
-    operands = [torch.tensor(x) if isinstance(x, np.ndarray | list | tuple) else x for x in operands]
+    operands = with_arrays(op, operands, (torch.Tensor, _SYMBOLS), lambda array: as_tensors(array.copy()))
+    if any(isinstance(x, _SYMBOLS) for x in operands):
+        operands = _without_symbols(op, operands)
     application, tensors = Application.of(op, "call", operands, attrs, torch.Tensor)
     return application.packed(_followed(application, *tensors), operands)
 
 
-def recorded(application: Application) -> str:
-    """The name under which `torch.ops.tvmop.apply` runs it."""
-    name = f"{application!r}:{application.op.token}:{application.text}:{application.attrs}:{application.wrt}"
-    _recorded[name] = application
-    return name
+def _without_symbols(op: Op, operands: Sequence[Any]) -> list[Any]:
+    """Where the op reads a float, a symbol becomes a tensor, and one graph serves all its values."""
+    samples = [1.0 if isinstance(x, torch.SymFloat) else 1 if isinstance(x, torch.SymInt) else x for x in operands]
+    kinds = modes.kinds_of(op.interface, [False if x is None else x for x in samples])
+    variant = op.overloads(op.interface.variants[0].attrs).select(kinds)
+    return [
+        torch.scalar_tensor(x, dtype=torch.float64).to(getattr(torch, dtype))
+        if isinstance(x, _SYMBOLS) and dtype in dtypes.FLOATS
+        else specialised(x)
+        for x, dtype in zip(operands, variant.inputs, strict=True)
+    ]
+
+
+def specialised(value: Any) -> Any:
+    """Symbols as their present values. The graph is compiled again for others."""
+    if isinstance(value, list | tuple):
+        return tuple(map(specialised, value))
+    if isinstance(value, _SYMBOLS):
+        return int(value) if isinstance(value, torch.SymInt) else float(value)
+    return value
+
+
+def recorded(application: Application, tensors: Sequence[Any]) -> str:
+    """The name under which `torch.ops.tvmop.apply` runs it.
+
+    Inductor keeps compiled graphs on disk, and knows the op only by this name. So the name stands for the content.
+    """
+    targets = application.op.targets
+    target = "cuda" if any(x.is_cuda for x in tensors) else "cpu" if "cpu" in targets else targets[0]
+    content = application.digest(tensors, target)
+    names = (f"{application!r}:{content}:{twin}" for twin in count())  # twins may differ in their derivatives
+    return next(name for name in names if _recorded.setdefault(name, application) == application)
+
+
+def _is_viewable(tensor: Any) -> bool:
+    is_dense = tensor.layout is torch.strided and not tensor.is_nested
+    return is_dense and tensor.is_cpu and tensor.dtype in _NUMPY_HAS and holds_its_values(tensor)
 
 
 def _run(application: Application, tensors: Sequence[Any]) -> list[Any]:
     """Calls on NumPy's arrays are remembered, and so start sooner."""
-    as_numpy = all(x.is_cpu and x.dtype in _NUMPY_HAS and x.layout is torch.strided for x in tensors)
-    arrays = [x.numpy(force=True) if as_numpy else x.detach() for x in tensors]
+    arrays = list(map(view, tensors)) if all(map(_is_viewable, tensors)) else [x.detach() for x in tensors]
     guest.value = True
     try:
         return list(map(as_tensors, application.run(arrays)))
     finally:
         guest.value = False
-
-
-def as_tensors(result: Any) -> Any:
-    if result is None or isinstance(result, torch.Tensor):
-        return result
-    if isinstance(result, RowSparse):
-        rows, values = as_tensors(result.rows), as_tensors(result.values)
-        return torch.sparse_coo_tensor(rows[None], values, result.shape, is_coalesced=True, check_invariants=False)
-    return tuple(map(as_tensors, result)) if type(result) is tuple else torch.from_numpy(np.asarray(result))
 
 
 @torch.library.custom_op("tvmop::apply", mutates_args=())
@@ -102,7 +130,7 @@ class _Apply(torch.autograd.Function):
     @staticmethod
     def forward(application: Application, *tensors: Any) -> tuple[Any, ...]:
         if any(map(_is_symbolic, tensors)):
-            return tuple(apply(recorded(application), list(tensors)))
+            return tuple(apply(recorded(application, tensors), list(tensors)))
         return tuple(_run(application, tensors))
 
     @staticmethod
@@ -153,7 +181,25 @@ class _Untransformed(_Apply):
 
 
 def _followed(application: Application, *tensors: Any) -> Any:
+    if any(map(_is_vectorized, tensors)):
+        return _vectorized(application, tensors)
     return (_Apply if is_transforming() else _Untransformed).apply(application, *tensors)
+
+
+def _vectorized(application: Application, tensors: Sequence[Any]) -> list[Any]:
+    """`vectorize=True` and `is_grads_batched=True` batch tensors in an older way, which has no hook for a rule."""
+
+    def has_level(tensor: Any, level: int) -> bool:
+        """A tensor that lacks it is given an axis of whatever size is asked for."""
+        return len({len(torch._remove_batch_dim(tensor, level, size, 0)) for size in (1, 2)}) == 1
+
+    batched = list(filter(_is_vectorized, tensors))
+    level = next(level for level in reversed(range(_LEVELS)) if any(has_level(x, level) for x in batched))
+    axes = [0 if has_level(x, level) else None for x in tensors]
+    bare = [
+        x if axis is None else torch._remove_batch_dim(x, level, 1, 0) for x, axis in zip(tensors, axes, strict=True)
+    ]
+    return [torch._add_batch_dim(y, 0, level) for y in application.mapped(bare, axes, torch, _followed)]
 
 
 def _require_call(application: Application) -> None:
@@ -169,6 +215,7 @@ def _gradients(own: Application, tensors: Sequence[Any], needed: Sequence[bool],
     places = [i for i, slot in enumerate(own.template) if slot is ARRAY]
     wrt = [i for i, wanted in zip(places, needed, strict=True) if wanted and i in own.op.interface.differentiable]
     operands = own.filled(tensors)
+    grads = [grad.to_dense() if grad is not None and grad.is_sparse else grad for grad in grads]
     upstream = own.packed(grads, operands) if own.op.interface.returns_tuple else grads
     derived, arrays = Application.of(own.op, "vjp", [*upstream, *operands], own.attrs, torch.Tensor, wrt)
     if not wrt:
