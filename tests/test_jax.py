@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from jax.test_util import check_grads
 
+import tvmop
 from tests.checks import assert_close, assert_same_bits
 from tests.framework_cases import CASES, arguments
 from tvmop import ops
@@ -13,8 +14,9 @@ from tvmop import ops
 
 @pytest.fixture
 def x64():
-    with jax.enable_x64():
-        yield
+    jax.config.update("jax_enable_x64", True)
+    yield
+    jax.config.update("jax_enable_x64", False)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -90,3 +92,124 @@ def test_the_sampler_takes_a_key():
     assert_close(np.asarray(gradient), np.asarray(ops.random_gamma_grad(alpha, draws).sum(0)))
     keys = jax.random.split(jax.random.key(0), 3)
     assert_same_bits(jax.vmap(sample, (None, 0))(alpha, keys), np.stack([sample(alpha, key) for key in keys]))
+
+
+def test_an_integer_array_seeds_as_the_integer_does(x64):
+    for seed in np.int32(7), np.int64(2**40 + 7):
+        assert_same_bits(ops.random_gamma(jnp.ones(3), seed=jnp.asarray(seed)), ops.random_gamma(np.ones(3), seed=seed))
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit, jax.vmap])
+def test_integer_powers_are_right_or_raise(transform):
+    power, x = transform(lambda x, y: ops.power(x, y)), jnp.array([2, -3])
+    assert power(x, jnp.array([3, 2])).tolist() == [8, 9]
+    assert power(x * 1.0, jnp.array([-1, 0])).tolist() == [0.5, 1]
+    with pytest.raises(Exception, match="power: with integers, y may not be negative"):
+        power(x, jnp.array([3, -1], "int8")).block_until_ready()
+    with pytest.raises(ValueError, match="power: with integers, y may not be negative"):
+        transform(lambda x: ops.power(x, -1))(x)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("number", [2, 0.1])
+def test_jit_does_not_change_how_a_number_promotes(dtype, number, x64):
+    x = jnp.arange(4, dtype=dtype)
+    assert_same_bits(jax.jit(ops.multiply)(x, number), ops.multiply(np.asarray(x), number))
+
+
+def test_new_scalars_compile_nothing(caplog):
+    x = jnp.ones(3)
+
+    def calls(n):
+        draws = ops.random_gamma(x, seed=n, offset=n)
+        slope = jax.grad(lambda x: ops.multiply(x, n / 10).sum())(x)
+        return ops.add(x, n), ops.add(x, np.float32(n)), ops.add(x.astype("int32"), 2**24 + n / 10), slope, draws
+
+    calls(1)
+    with jax.log_compiles():
+        found = calls(15)
+    assert "Compiling" not in caplog.text
+    assert [y[0] for y in found[:4]] == [16, 16, 2**24 + 2, 1.5]
+    assert_same_bits(found[4], ops.random_gamma(np.asarray(x), seed=15, offset=15))
+
+
+def test_a_rule_attached_later_is_used():
+    op, x = tvmop.defop("rows", signature="(n)->(n)", dtype="float32")(lambda x: x * 2), jnp.ones((2, 2))
+
+    def slopes():
+        return [jax.grad(lambda x, f=f: f(x).sum())(x).mean() for f in (op, jax.vmap(op))]
+
+    assert slopes() == [2, 2]
+    op.backward(lambda grad, x: grad * 5, check=False)
+    assert slopes() == [5, 5]
+
+
+def test_several_devices(run_python):
+    program = """
+    import jax, jax.numpy as jnp, numpy as np
+    from jax.scipy import special
+    from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
+    from tvmop import ops
+
+    def same(*pair):
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-5), *pair)
+
+    def model(w, x, own):
+        xlogy, logsumexp, matmul, multiply, sin = (
+            (ops.xlogy, ops.logsumexp, ops.matmul, ops.multiply, ops.sin)
+            if own else (special.xlogy, special.logsumexp, jnp.matmul, jnp.multiply, jnp.sin)
+        )
+        carry = jax.lax.scan(lambda c, _: (sin(multiply(c, w[0])), None), x, length=2)[0]
+        rows = jax.vmap(lambda row: xlogy(row, w[1]))(multiply(x, 0.5))
+        return logsumexp(matmul(carry, w), 1).sum() + rows.sum()
+
+    w, x = jnp.linspace(0.5, 1, 9).reshape(3, 3), jnp.linspace(1, 2, 24).reshape(8, 3)
+    both = lambda f: jax.value_and_grad(f, (0, 1))
+    twice = lambda f: jax.grad(lambda w, x: (jax.grad(f)(w, x) ** 2).sum())
+    reference = lambda w, x: model(w, x, False)
+    first, second = jax.jit(both(reference))(w, x), jax.jit(twice(reference))(w, x)
+    for kind in AxisType.Auto, AxisType.Explicit:
+        mesh = jax.make_mesh((2, 2), ("i", "j"), axis_types=(kind, kind))
+        args = [jax.device_put(a, NamedSharding(mesh, spec)) for a, spec in ((w, P()), (x, P("i")))]
+        total = lambda w, x: jax.lax.psum(model(w, x, True), "i")
+        mapped = jax.shard_map(total, mesh=mesh, in_specs=(P(), P("i")), out_specs=P())
+        with (jax.set_mesh if hasattr(jax, "set_mesh") else jax.sharding.use_mesh)(mesh):
+            same(jax.jit(both(mapped))(*args), first)
+            same(jax.jit(both(lambda w, x: model(w, x, True)))(*args), first)
+            same(jax.jit(twice(mapped))(*args), second)
+            eager = jax.shard_map(ops.multiply, mesh=mesh, in_specs=(P(), P("i")), out_specs=P("i"))
+            same(jax.grad(lambda p: eager(p, args[1]).sum())(2.0), np.sum(x))
+        same(ops.exp(args[1]), np.exp(x))
+    print(ops.exp(args[1]).sharding.is_equivalent_to(args[1].sharding, 2))
+    """
+    assert run_python(program, XLA_FLAGS="--xla_force_host_platform_device_count=4") == "True"
+
+
+def test_a_script_exits_with_work_queued(run_python):
+    program = """
+    import atexit, threading
+
+    def queue():
+        x = ones
+        for _ in range(20):
+            x = step(x)
+
+    atexit.register(lambda: (print(step(ones)[0, 0]), queue()))  # this runs after any handler of tvmop's
+    import jax, jax.numpy as jnp
+    from tvmop import ops
+
+    ones, step = jnp.ones((800, 800)), jax.jit(lambda x: ops.matmul(x, x) / 800)
+    threading.Thread(target=queue).start()
+    """
+    assert float(run_python(program)) == 1
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_failure_in_blas_is_an_error(monkeypatch):
+    def fail(*_, **__):
+        raise MemoryError
+
+    x = jnp.ones((200, 200))
+    monkeypatch.setattr(np, "matmul", fail)
+    with pytest.raises(Exception, match="BLAS or LAPACK runs has failed"):
+        ops.matmul(x, x).block_until_ready()

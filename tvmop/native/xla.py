@@ -9,7 +9,7 @@ from tvm.script import tirx as T
 
 from tvmop import abi
 from tvmop.abi import Action
-from tvmop.native.words import address_of, at, call, invoke, set_word, word
+from tvmop.native.words import address_of, at, call, declare_words, invoke, set_word, symbol, word
 
 _EXTENSION, _API, _ARGUMENT_COUNT, _ARGUMENTS, _RESULTS, _ATTRIBUTES = 1, 2, 7, 9, 14, 20  # XLA_FFI_CallFrame
 _METADATA, _API_VERSION, _TRAITS = 3, 3, 4  # XLA_FFI_Metadata_Extension, and XLA_FFI_Metadata
@@ -19,7 +19,11 @@ _ANY_PAGE = 1 << 16  # a multiple of every machine's page size
 
 LLVM_SOURCE = """
 define i64 @invoke_for_word(i64 %at, i64 %a) { %f = inttoptr i64 %at to ptr  %v = call i64 %f(i64 %a)  ret i64 %v }
-"""
+""" + "".join(declare_words(name, 1, linkage="") for name in ("tvmop_python_is_closed", "tvmop_scripts_in_python"))
+_closed, _in_python = (
+    symbol("tvmop_python_is_closed"),
+    symbol("tvmop_scripts_in_python"),
+)  # see runtime/cpu/callbacks.py
 # TIR's functions cannot return a value, so the entry point is a module of its own.
 ENTRY = """
 declare void @tvmop_xla_run(i64, i64)
@@ -49,7 +53,9 @@ def tvmop_xla_run(frame: T.int64, error: T.int64) -> None:
                 else:
                     set_word(address_of(arrays), i, word(word(word(frame, _RESULTS), result), _BUFFER_DATA))
             data = at(action, 3 + word(action, 1))
-            if word(action) == Action.DRIVE:
+            if word(error) != 0:
+                T.evaluate(0)  # nobody will read the results
+            elif word(action) == Action.DRIVE:
                 call("", "tvmop_run", data, address_of(arrays))
             elif word(action) == Action.CLEAR:
                 call("int64", "memset", word(address_of(arrays)), 0, word(data))
@@ -57,8 +63,12 @@ def tvmop_xla_run(frame: T.int64, error: T.int64) -> None:
                 page = (word(address_of(arrays)) // _ANY_PAGE + 1) * _ANY_PAGE
                 call("int32", "madvise", page, word(data) - 2 * _ANY_PAGE, MADV_HUGEPAGE)
             elif word(action) == Action.CALL:
-                invoke(word(data), address_of(arrays))
-            elif word(word(address_of(arrays))) != 0 and word(error) == 0:
+                set_word(word(address_of(arrays)), 0, 1)
+                call("int64", "fetch_add", _in_python, 1)
+                if call("int64", "fetch_add", _closed, 0) == 0:
+                    invoke(word(data), address_of(arrays))
+                call("int64", "fetch_add", _in_python, -1)
+            elif word(word(address_of(arrays))) != 0:
                 set_word(address_of(arrays), 0, 32)
                 set_word(address_of(arrays), 1, 0)
                 set_word(address_of(arrays), 2, data)

@@ -31,13 +31,14 @@ def broadcast_shape(interface: Interface, shapes: Sequence[Shape], scalars: Sequ
     raise ValueError(f"{interface.name}: the shapes of {listed} {problem}")
 
 
-def require_natural(interface: Interface, variant: Variant, operands: Sequence[Any]) -> bool:
+def require_natural(interface: Interface, variant: Variant, operands: Sequence[Any], space: Space) -> bool:
     """Refuse negative integers where the op does, unless they are on a GPU. Returns whether the rule applies."""
     positions = [i for i in interface.natural if variant.inputs[i] in dtypes.SIGNED]
     for i in positions:
-        if not isinstance(operands[i], DeviceArray) and np.any(operands[i] < 0):
-            name = interface.parameters.arguments[i]
-            raise ValueError(f"{interface.name}: with integers, {name} may not be negative; use a float")
+        name = interface.parameters.arguments[i]
+        message = f"{interface.name}: with integers, {name} may not be negative; use a float"
+        if not isinstance(operands[i], DeviceArray) and not space.is_natural(operands[i], message):
+            raise ValueError(message)
     return bool(positions)
 
 
@@ -107,7 +108,7 @@ class Call(Arguments):
         if any(scalars):
             self._convert_scalars(overloads)
         self.shape = broadcast_shape(self.interface, [x.shape for x in self.inputs], scalars)
-        self._checked_values = require_natural(self.interface, self.variant, self.inputs)
+        self._checked_values = require_natural(self.interface, self.variant, self.inputs, space)
 
     def _convert_scalars(self, overloads: Overloads) -> None:
         for i, name in enumerate(self.interface.parameters.arguments):

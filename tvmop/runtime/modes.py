@@ -69,7 +69,7 @@ def _through_ufunc(op: Op, attrs: tuple[Any, ...], operands: Sequence[Any], outs
     plain = [x if spaces.is_labelled(x) or type(x) in (int, float) else np.asarray(x) for x in operands]
     overloads = op.overloads(attrs)
     if op.interface.natural:
-        require_natural(op.interface, overloads.select(tuple(map(_given, plain))), plain)
+        require_natural(op.interface, overloads.select(tuple(map(_given, plain))), plain, spaces.NUMPY)
     ufunc = overloads.ufunc
     found = ufunc(*plain) if outs is None else ufunc(*plain, out=outs)
     return (found,) if op.interface.returns_tuple and ufunc.nout == 1 else found

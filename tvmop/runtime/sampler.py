@@ -42,7 +42,7 @@ class Sampler(Op):
 
     def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], layout.Shape, Any, int]:
         operands, (size, seed, offset) = self.interface.parameters.bind(args, kwargs)
-        own = [tuple(np.shape(x)) for x in operands]
+        own = [self._shape(x) for x in operands]
         wanted = () if size is None else tuple(self._natural("size", n) for n in (size if np.ndim(size) else [size]))
         shape = layout.broadcast(*own, wanted)
         if shape is None:
@@ -50,6 +50,17 @@ class Sampler(Op):
                 f"{self.__name__}: the shapes of alpha {own[0]}, scale {own[1]} and size {wanted} do not broadcast"
             )
         return list(operands), shape, seed, self._natural("offset", offset)
+
+    def _shape(self, operand: Any) -> layout.Shape:
+        try:
+            return tuple(map(int, np.shape(operand)))  # torch.compile's may be symbols
+        except ValueError:
+            if not hasattr(operand, "chunks"):
+                raise
+            raise ValueError(
+                f"{self.__name__}: draws depend on positions, and the chunk sizes are unknown; "
+                "call compute_chunk_sizes() first"
+            ) from None
 
     def _natural(self, name: str, value: Any) -> int:
         if not hasattr(value, "__index__") or isinstance(value, bool):

@@ -77,6 +77,10 @@ class Space:
         """A space that cannot know yet says yes, and fails with the message later."""
         return not self.to_host(count).any()
 
+    def is_natural(self, array: Array, message: str) -> bool:
+        """Whether no element is negative. As with `is_zero`, a space may say yes and fail later."""
+        return not np.any(array < 0)
+
     def drive(self, words: bytes, arrays: Sequence[Array]) -> None:
         launch.driving(words)(*arrays)
 
@@ -99,7 +103,8 @@ class Space:
 
 
 NUMPY = Space()
-_FRAMEWORKS = {"torch": "torch", "cupy": "cupy", "jax": "jax", "jaxlib": "jax", "dask": "dask", "xarray": "xarray"}
+_FRAMEWORKS = {name: name for name in ("torch", "cupy", "jax", "dask", "xarray", "pandas")} | {"jaxlib": "jax"}
+_PRECEDENCE = {"tvmop.frameworks.xarray": 1, "tvmop.frameworks.pandas": -1}
 _DLPACK_CPU = 1
 _PLAIN = (np.ndarray, np.memmap, int, float, bool, list, tuple, type(None))
 
@@ -122,12 +127,14 @@ def is_labelled(operand: Any) -> bool:
 
 
 def space_of(operands: Sequence[Any]) -> Space:
-    """The space of the first framework that an operand comes from. xarray goes first, as it wraps others."""
+    """The space of the first framework that an operand comes from. xarray wraps others, and pandas gives way."""
     for operand in operands:
         if hasattr(type(operand), "__tvmop_space__"):
             return operand.__tvmop_space__()
     frameworks = [own for x in operands if (own := _framework_of(type(x)))]  # type: ignore[arg-type]
-    return max(frameworks, key=lambda own: own.__name__.endswith("xarray")).space_of(operands) if frameworks else NUMPY
+    if not frameworks:
+        return NUMPY
+    return max(frameworks, key=lambda own: _PRECEDENCE.get(own.__name__, 0)).space_of(operands)
 
 
 @lru_cache(maxsize=256)

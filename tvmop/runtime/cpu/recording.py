@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
@@ -13,13 +12,12 @@ import numpy as np
 from tvmop import dtypes
 from tvmop.abi import Action
 from tvmop.runtime.compiled import Compiled, cpu_copy
-from tvmop.runtime.cpu import launch, planner
+from tvmop.runtime.cpu import callbacks, launch, planner
 from tvmop.runtime.layout import Layout, Shape, dense_strides
 from tvmop.runtime.spaces import Array, Space
 
 _HUGE = 1 << 25  # bytes. Malloc maps these afresh for each call, and faults on small pages would take most of its time
-_Callback = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_size_t))
-_callbacks: list[Any] = []  # a script may be run at any time
+_CALLBACK_FAILED = "tvmop: a step that NumPy's BLAS or LAPACK runs has failed, or Python is exiting"
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,21 +37,22 @@ class Buffer:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
-    def at(self, address: int) -> np.ndarray:
-        memory = (ctypes.c_char * self.nbytes).from_address(address)
-        return np.ndarray(self.shape, self.dtype, memory, strides=self.strides)  # type: ignore[arg-type]
-
     def __tvmop_space__(self) -> Space:
         return self.space
 
 
 class Recording(Space):
-    """The script numbers its arrays as the arguments, then the constants, then the allocations."""
+    """The script numbers its arrays as the arguments, the constants, the signs, and then the allocations.
+
+    The caller computes each sign: a word that is not 0 if the argument numbered in `natural` has a negative element.
+    """
 
     def __init__(self) -> None:
         self.arguments: list[Buffer] = []
         self.allocations: list[Buffer] = []
+        self.natural: list[int] = []
         self._constants: list[np.ndarray] = []
+        self._signs: list[Buffer] = []
         self._actions: list[tuple[Action, Sequence[Any], bytes]] = []
 
     @property
@@ -114,8 +113,17 @@ class Recording(Space):
         self._actions.append((Action.DRIVE, arrays, words))
 
     def in_python(self, function: Callable[[Sequence[np.ndarray]], None], arrays: Sequence[Buffer]) -> None:
-        _callbacks.append(_Callback(lambda addresses: function([x.at(addresses[i]) for i, x in enumerate(arrays)])))
-        self._actions.append((Action.CALL, arrays, bytes(ctypes.cast(_callbacks[-1], ctypes.c_void_p))))
+        address = callbacks.address(function, tuple(Layout(x.shape, x.strides, x.dtype) for x in arrays))
+        status = self.empty((), np.dtype("int64"), None)
+        self._actions.append((Action.CALL, [status, *arrays], np.int64(address).tobytes()))
+        self.is_zero(status, _CALLBACK_FAILED)
+
+    def is_natural(self, array: Array, message: str) -> bool:
+        if type(array) is not Buffer:
+            return super().is_natural(array, message)
+        self.natural.append(self.arguments.index(array))
+        self._signs.append(Buffer((), (), np.dtype("int64"), self))
+        return self.is_zero(self._signs[-1], message)
 
     def is_zero(self, count: Array, message: str) -> bool:
         text = message.encode()
@@ -123,7 +131,8 @@ class Recording(Space):
         return True
 
     def script(self) -> np.ndarray:
-        numbers = {id(x): number for number, x in enumerate((*self.arguments, *self._constants, *self.allocations))}
+        everything = (*self.arguments, *self._constants, *self._signs, *self.allocations)
+        numbers = {id(x): number for number, x in enumerate(everything)}
         words = [len(self._actions)]
         for kind, arrays, data in self._actions:
             words += [kind, len(arrays), len(data) // 8, *(numbers.get(id(x), 0) for x in arrays)]
