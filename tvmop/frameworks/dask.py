@@ -2,23 +2,24 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
+from dask.base import tokenize
 
-from tvmop import dtypes
-from tvmop.frameworks.application import Application, is_float, wanted_floats
+from tvmop.frameworks import dask_reductions
+from tvmop.frameworks.application import Application, wanted_floats
 from tvmop.runtime import modes
 from tvmop.runtime.layout import Layout, dense_strides
 from tvmop.runtime.op import Op
 from tvmop.runtime.positions import Positions
 from tvmop.runtime.spaces import Space
+from tvmop.runtime.spec import Spec
 from tvmop.runtime.tensor.arrangements import singly
 from tvmop.runtime.tensor.call import bind
-
-_OF_THEIR_OWN_PARTS = ("sum", "prod", "max", "min", "logsumexp")
 
 
 def space_of(operands: Sequence[Any]) -> Space:
@@ -34,18 +35,19 @@ class _DaskSpace(Space):
     def track(self, op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
         if not all(isinstance(x, da.Array) for x in operands if dask.is_dask_collection(x)):
             return None  # a dataframe, which keeps its index through the ufunc
-        if any(np.isnan(x.size) for x in operands if isinstance(x, da.Array)):
-            raise ValueError(f"{op.interface.name}: the chunk sizes are unknown; call compute_chunk_sizes() first")
-        found = op.infer(*operands, **attrs)
+        try:
+            found = op.infer(*map(_stand_in, operands), **attrs)
+        except ValueError as error:
+            if any(map(_unknown_axes, operands)):
+                error.add_note("A size that Dask does not know counts as 1 here; call compute_chunk_sizes() first.")
+            raise
+        if op.interface.arrangement in ("reduction", "extreme") and op.interface.name in dask_reductions.NAMES:
+            return dask_reductions.reduced(op, operands[0], attrs["axis"], attrs["keepdims"], found.dtype)
+        arrays = [_positions(x, operands) if isinstance(x, Positions) else _chunked(x) for x in operands]
         specs = found if isinstance(found, tuple) else (found,)
-        if op.interface.arrangement in ("reduction", "extreme") and op.interface.name in (*_OF_THEIR_OWN_PARTS, "mean"):
-            return _reduced(op, operands[0], attrs, found)
-        arrays = [
-            _positions(x, operands) if isinstance(x, Positions) else da.asarray(x) if np.ndim(x) else x
-            for x in operands
-        ]
-        results = [spec and _blockwise(op, k, spec, arrays, attrs) for k, spec in enumerate(specs)]
-        return modes.pack(op.interface, results)
+        return modes.pack(
+            op.interface, [spec and _blockwise(op, k, spec, arrays, attrs) for k, spec in enumerate(specs)]
+        )
 
     def track_backward(
         self, op: Op, grads: Sequence[Any], operands: Sequence[Any], attrs: dict[str, Any], wrt: Any
@@ -61,25 +63,24 @@ class _DaskSpace(Space):
         return {i: dx.astype(operands[i].dtype) for i, dx in zip(moving, found, strict=True)}
 
 
-def _reduced(op: Op, x: Any, attrs: dict[str, Any], spec: Any) -> Any:
-    """Chunk by chunk, and then over those results, so that no axis need fit in memory."""
-    wide = dtypes.compute_type(dtypes.name_of(spec.dtype))
-    x = x.astype(wide) if is_float(spec) else x
-    part = op._library.sum if op.interface.name == "mean" else op  # type: ignore[attr-defined]
-    total = da.reduction(
-        x,
-        partial(_part, part),
-        partial(_part, part),
-        attrs["axis"],
-        attrs["keepdims"],
-        dtype=wide,
-        meta=np.empty(0, wide),
-    )
-    return (total if part is op else total / (x.size // max(1, total.size))).astype(spec.dtype)
+def _chunked(operand: Any) -> Any:
+    """As a Dask array, unless it is a scalar. An axis broadcasts only if it has one chunk, so it loses empty ones."""
+    if not np.ndim(operand):
+        return operand
+    array = da.asarray(operand)
+    split = {axis: -1 for axis, size in enumerate(array.shape) if size <= 1 < array.numblocks[axis]}
+    return array.rechunk(split) if split else array
 
 
-def _part(op: Op, x: Any, axis: Any, keepdims: bool) -> Any:
-    return op(x, axis=axis, keepdims=keepdims)
+def _unknown_axes(operand: Any) -> list[int]:
+    """Those whose size is not known, as after filtering."""
+    return [axis for axis, size in enumerate(operand.shape) if np.isnan(size)] if isinstance(operand, da.Array) else []
+
+
+def _stand_in(operand: Any) -> Any:
+    if not _unknown_axes(operand):
+        return operand
+    return Spec([1 if np.isnan(size) else size for size in operand.shape], operand.dtype)
 
 
 def _positions(own: Positions, operands: Sequence[Any]) -> Any:
@@ -102,7 +103,7 @@ def _positions(own: Positions, operands: Sequence[Any]) -> Any:
 
 def _blockwise(op: Op, k: int, spec: Any, arrays: Sequence[Any], attrs: dict[str, Any]) -> Any:
     """Result k. Leading axes keep their chunks, and the axes of a signature are joined into one."""
-    shapes = [None if x is None else np.shape(x) for x in arrays]
+    shapes = [None if x is None else np.shape(_stand_in(x)) for x in arrays]
     leading = [list(singly(len(shape or ()))) for shape in shapes]
     own = list(singly(len(spec.shape)))
     if op.interface.forms:
@@ -119,17 +120,37 @@ def _blockwise(op: Op, k: int, spec: Any, arrays: Sequence[Any], attrs: dict[str
         shared = {group[0]: offset for offset, group in enumerate(groups, -len(groups))}
         return tuple(shared.get(axis, (owner + 1) * 100 + axis) for axis in range(rank))
 
-    result, pairs = labels(len(arrays), len(spec.shape), own), []
-    for i, x in enumerate(arrays):
-        pairs += [x, labels(i, x.ndim, leading[i]) if isinstance(x, da.Array) else None]
+    result = labels(len(arrays), len(spec.shape), own)
+    indices = [labels(i, x.ndim, leading[i]) if isinstance(x, da.Array) else None for i, x in enumerate(arrays)]
     new = {label: size for label, size in zip(result, spec.shape, strict=True) if label >= 0}
-    shipped = dask.delayed(op.portable, traverse=False)
+    portable = op.portable
+    shipped = dask.delayed(portable, name=f"tvmop-{tokenize(portable)}", traverse=False)
     return da.blockwise(
-        partial(_apply, k, attrs), result, shipped, None, *pairs, new_axes=new, concatenate=True,
+        partial(_apply, k, attrs, _unknown_alike(op, arrays, indices)), result, shipped, None,
+        *chain(*zip(arrays, indices, strict=True)), new_axes=new, concatenate=True,
         meta=np.empty((0,) * len(result), spec.dtype), token=op.interface.name,
     )  # fmt: skip
 
 
-def _apply(k: int, attrs: dict[str, Any], op: Op, *blocks: Any) -> Any:
+def _unknown_alike(op: Op, arrays: Sequence[Any], indices: Sequence[Any]) -> list[list[tuple[int, int]]]:
+    """The (operand, axis) pairs that share each unknown size. Dask cannot align them, so their chunks must match."""
+    places: dict[int, list[tuple[int, int]]] = {}
+    for i, own in enumerate(indices):
+        for axis, label in enumerate(own or ()):
+            if arrays[i].shape[axis] != 1:
+                places.setdefault(label, []).append((i, axis))
+    unknown = {label: own for label, own in places.items() if any(np.isnan(arrays[i].shape[a]) for i, a in own)}
+    for label, own in unknown.items():
+        if label >= 0 or len({repr(np.isnan(arrays[i].chunks[axis]).tolist()) for i, axis in own}) > 1:
+            name = next(op.interface.parameters.arguments[i] for i, axis in own if np.isnan(arrays[i].shape[axis]))
+            raise ValueError(
+                f"{op.interface.name}: {name}: the chunk sizes are unknown; call compute_chunk_sizes() first"
+            )
+    return list(unknown.values())
+
+
+def _apply(k: int, attrs: dict[str, Any], alike: list[list[tuple[int, int]]], op: Op, *blocks: Any) -> Any:
+    if any(len({blocks[i].shape[axis] for i, axis in own}) > 1 for own in alike):  # they might broadcast, in silence
+        raise ValueError(f"{op.interface.name}: the arguments' chunks differ in size; call compute_chunk_sizes() first")
     found = op(*blocks, **attrs)
     return found[k] if isinstance(found, tuple) else found

@@ -6,14 +6,15 @@ import ctypes
 import json
 import mmap
 import os
+import sys
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import contextmanager, suppress
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 from tvmop import dtypes, machine, promotion
-from tvmop.errors import LibraryError
+from tvmop.errors import BuildError, DefinitionError, GradientError, LibraryError
 from tvmop.interface import GRADIENT_SUFFIX, Interface, Variant
 from tvmop.runtime import manifest
 from tvmop.runtime.compiled import Compiled, Loaded, locate
@@ -104,10 +105,17 @@ class Library:
         """A user's library takes its files along, so it unpickles on a machine that has none of them."""
         if self._folder == BUILTIN:
             return _builtin, ()
-        return _unpacked, (
-            json.dumps(self._manifest),
-            {name: bytes(content) for name, content in self._contents.items()},
-        )
+        return _unpacked, self._packed()
+
+    def _packed(self) -> tuple[str, dict[str, bytes]]:
+        return json.dumps(self._manifest), {name: bytes(content) for name, content in self._contents.items()}
+
+    @cached_property
+    def _digest(self) -> str:
+        """The manifest names each kernel and file by its content."""
+        from hashlib import sha256
+
+        return sha256(json.dumps(self._manifest).encode()).hexdigest()
 
     def __repr__(self) -> str:
         return f"<tvmop library {self._folder}>"
@@ -200,6 +208,9 @@ class LibraryOp(Op):
             raise TypeError(f"{self.__name__}: a built library holds no formulas; import the op's definition instead")
         return symbol.__tvmop_apply__(self.__name__, args, kwargs)
 
+    def __dask_tokenize__(self) -> tuple[str, str]:
+        return self.__name__, self._library._digest
+
     def __reduce__(self) -> tuple[Any, ...]:
         if self.interface.arrangement == "sampler":
             return getattr, (getattr(self._library, self.__name__), "core")
@@ -227,8 +238,18 @@ def _unpacked(description: str, contents: dict[str, bytes]) -> Library:
         with TemporaryDirectory(dir=store.folder("portable")) as folder:  # /tmp may not allow code to run
             for name, content in (contents | {manifest.FILE_NAME: description.encode()}).items():
                 Path(folder, Path(name).name).write_bytes(content)
-            _received[description] = Library(folder)
+            _received.setdefault(description, Library(folder))
     return _received[description]
+
+
+def found_or_unpacked(module: str, qualname: str, name: str, description: str, contents: dict[str, bytes]) -> Op:
+    """A pickled definition. If this process has the same one, it is that, which can do more than its library."""
+    found: Any = reduce(lambda owner, part: getattr(owner, part, None), qualname.split("."), sys.modules.get(module))
+    if isinstance(found, Op) and hasattr(found, "formula"):
+        with suppress(BuildError, DefinitionError, GradientError):  # then it is another op of that name
+            if found.portable._library._manifest["ops"] == json.loads(description)["ops"]:  # type: ignore[attr-defined]
+                return found
+    return getattr(_unpacked(description, contents), name)
 
 
 def _builtin() -> Library:
