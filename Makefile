@@ -3,7 +3,7 @@ BIN := .venv/bin
 SOURCES := $(shell find tvmop registry schedules -type f \( -name '*.py' -o -name '*.json' \))
 export TVMOP_CACHE_DIR ?= $(CURDIR)/build/cache
 
-.PHONY: all library cuda wheel test lint accuracy bench gpu-bundle gpu-check clean
+.PHONY: all library cuda wheel test test-oldest lint accuracy bench gpu-bundle gpu-check clean
 
 all: library .venv/examples
 	$(BIN)/python examples/fit_negbin.py
@@ -29,6 +29,12 @@ wheel: | .venv/examples
 
 test: library .venv/test
 	$(BIN)/pytest -q -n auto
+
+# The oldest PyTorch and JAX that pyproject.toml allows, in an environment of their own (6 GB).
+test-oldest: library
+	$(PYTHON) -m venv build/oldest
+	build/oldest/bin/pip install --quiet --editable '.[oldest]'
+	build/oldest/bin/pytest -q tests/test_torch.py tests/test_jax.py
 
 gpu-bundle: .venv/test
 	$(BIN)/python scripts/gpu_bundle.py build/gpu-bundle

@@ -188,7 +188,7 @@ def test_more_than_2_to_the_31_elements():
 @pytest.mark.parametrize("dtype", dtypes.FLOATS)
 def test_the_ufunc_is_real_and_gives_the_same_bits(dtype, random):
     ufunc, x = ops.power.ufunc, random.normal(0, 3, LARGE).astype(dtype)
-    assert isinstance(ufunc, np.ufunc) and ufunc.__name__ == "power"
+    assert isinstance(ufunc, np.ufunc) and ufunc.__name__ == "tvmop_power"
     for a, b in (x, x[::-1]), (x[::3], 2.5), (x[:500, None], x[:7]):
         assert_same_bits(ufunc(a, b), ops.power(a, b, out=None))
     assert_same_bits(ufunc.outer(x[:4], x[:5]), ops.power(x[:4, None], x[:5]))

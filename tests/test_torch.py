@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import torch
 from torch import func
+from torch._dynamo.backends.common import aot_autograd
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import tvmop
 from tests.framework_cases import CASES, arguments
@@ -271,6 +273,22 @@ def test_compiled_graphs_name_an_op_by_its_content(tmp_path):
     rows.schedule("cpu")(lambda sch: None)
     names = [*before, content(op, "vjp"), content(rows), content(rows.mapped)]
     assert len(set(names)) == len(names)
+
+
+def test_only_graphs_that_compile_traces_have_names_that_outlive_the_process():
+    graphs = []
+
+    def keep(graph, _):
+        graphs.append(graph.code)
+        return graph
+
+    x = torch.ones(2)
+    torch.compiler.reset()
+    torch.compile(lambda x: ops.exp(x), backend=aot_autograd(fw_compiler=keep))(x)
+    content = Application.of(ops.exp, "call", [x], {}, torch.Tensor)[0].digest([x], "cpu")
+    assert content in graphs[0] and content not in make_fx(lambda x: ops.exp(x))(x).code
+    with pytest.raises(LookupError, match="exp: this graph was traced in another process"):
+        torch.ops.tvmop.apply("exp.call:elsewhere", [x])
 
 
 def test_a_rule_attached_later_reaches_compiled_and_mapped_calls():

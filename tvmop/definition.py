@@ -8,18 +8,17 @@ import keyword
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import prod
-from tempfile import TemporaryDirectory
 from typing import Any, ClassVar
 
 import numpy as np
 
 from tvmop import dtypes, gradcheck, shapes
+from tvmop.compiler import portable
 from tvmop.compiler.jit import JitOp
 from tvmop.errors import DefinitionError
 from tvmop.interface import GRADIENT_SUFFIX, Parameters, freeze
 from tvmop.language.tracing import Traced
 from tvmop.promotion import Signature
-from tvmop.runtime import library
 from tvmop.runtime.op import Op
 from tvmop.tensors.formula import TensorTraced
 
@@ -91,6 +90,7 @@ class Definition(JitOp):
 
         def register(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
             self.formula.schedules[target] = function  # type: ignore[attr-defined]
+            self.__dict__.pop("portable", None)
             JitOp.__init__(self, self.formula)
             return function
 
@@ -106,7 +106,7 @@ class Definition(JitOp):
     @functools.cached_property
     def gradient(self) -> Op:
         self.check_backward()
-        return _Gradient(self)
+        return _Gradient(self, self, 1)
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], /, **kwargs: Any) -> tuple[Any, Any]:
         self.check_backward()
@@ -117,24 +117,29 @@ class Definition(JitOp):
 
     @functools.cached_property
     def portable(self) -> Op:
-        from tvmop import store
-        from tvmop.compiler import builder
+        return portable.built(self)
 
-        with TemporaryDirectory(dir=store.folder("portable")) as folder:  # a loaded library needs its files no more
-            return getattr(library.load(builder.build(self, folder, progress=False)), self.__name__)
-
-    def __reduce__(self) -> str:
-        return self.formula.python.__qualname__
+    def __reduce__(self) -> tuple[Any, ...]:
+        return portable.reduced(self)
 
 
 class _Gradient(JitOp):
-    def __init__(self, forward: Definition) -> None:
-        super().__init__(forward.formula.gradient)
-        self._forward = forward
+    """A definition's gradient op, or at a greater depth that of its gradient op."""
 
-    @property
+    def __init__(self, forward: JitOp, definition: Definition, depth: int) -> None:
+        super().__init__(forward.formula.gradient)
+        self._definition, self._depth = definition, depth
+
+    @functools.cached_property
+    def gradient(self) -> Op:
+        return _Gradient(self, self._definition, self._depth + 1)
+
+    @functools.cached_property
     def portable(self) -> Op:
-        return self._forward.portable.gradient
+        return portable.built(self._definition, self._depth)
+
+    def __reduce__(self) -> Any:
+        return self.portable.__reduce__()
 
 
 def defop(

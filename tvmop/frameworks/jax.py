@@ -1,5 +1,10 @@
 """JAX's arrays and transformations. An op is one primitive, which XLA runs through its FFI on the CPU."""
 
+# ruff: noqa: E402 (an older release would fail in these imports, and less clearly)
+from tvmop.frameworks import versions
+
+versions.require("jax")
+
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,5 +1,10 @@
 """PyTorch's tensors, on the CPU and on CUDA."""
 
+# ruff: noqa: E402 (an older release would fail in these imports, and less clearly)
+from tvmop.frameworks import versions
+
+versions.require("torch")
+
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any

@@ -7,6 +7,7 @@ the custom op is only what a compiler records in its place.
 from collections.abc import Sequence
 from itertools import count
 from typing import Any
+from uuid import uuid4
 
 import torch
 from torch.autograd import forward_ad
@@ -20,6 +21,7 @@ from tvmop.runtime.op import Op
 
 _NUMPY_HAS = set(DTYPES)
 _SYMBOLS = torch.SymInt, torch.SymFloat  # what torch.compile makes of numbers that vary between calls
+_PROCESS = uuid4().hex
 _LEVELS = 64  # of the batching behind `vectorize=True`
 guest = native.guest_switch(torch._C.__file__)
 _recorded: dict[str, Application] = {}
@@ -52,6 +54,14 @@ def call(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
     return application.packed(_followed(application, *tensors), operands)
 
 
+def _named(name: str) -> Application:
+    if name not in _recorded:
+        raise LookupError(
+            f"{name.partition('.')[0]}: this graph was traced in another process, and does not hold the op; trace it here"
+        )
+    return _recorded[name]
+
+
 def _without_symbols(op: Op, operands: Sequence[Any]) -> list[Any]:
     """Where the op reads a float, a symbol becomes a tensor, and one graph serves all its values."""
     samples = [1.0 if isinstance(x, torch.SymFloat) else 1 if isinstance(x, torch.SymInt) else x for x in operands]
@@ -78,10 +88,13 @@ def recorded(application: Application, tensors: Sequence[Any]) -> str:
     """The name under which `torch.ops.tvmop.apply` runs it.
 
     Inductor keeps compiled graphs on disk, and knows the op only by this name. So the name stands for the content.
+    If torch.compile is given a graph that was traced elsewhere, it also keeps the backward that it once derived for
+    that name. A name in such a graph therefore holds in one process only.
     """
     targets = application.op.targets
     target = "cuda" if any(x.is_cuda for x in tensors) else "cpu" if "cpu" in targets else targets[0]
-    content = application.digest(tensors, target)
+    is_compiling = torch._guards.CompileContext.current_compile_id() is not None
+    content = application.digest(tensors, target) if is_compiling else f"{_PROCESS}:{hash(application)}"
     names = (f"{application!r}:{content}:{twin}" for twin in count())  # twins may differ in their derivatives
     return next(name for name in names if _recorded.setdefault(name, application) == application)
 
@@ -101,16 +114,16 @@ def _run(application: Application, tensors: Sequence[Any]) -> list[Any]:
         guest.value = False
 
 
-@torch.library.custom_op("tvmop::apply", mutates_args=())
+@torch.library.custom_op("tvmop::apply", mutates_args=(), schema="(str name, Tensor[] tensors) -> Tensor[]")
 def apply(name: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     with torch.utils._python_dispatch._disable_current_modes():
-        return [x.to_dense().contiguous() for x in _run(_recorded[name], tensors)]
+        return [x.to_dense().contiguous() for x in _run(_named(name), tensors)]
 
 
 @apply.register_fake
 def _shapes(name: str, tensors: list[Any]) -> list[Any]:
     """An elementwise op's shapes stay symbolic. Another is compiled for each shape."""
-    application, model = _recorded[name], max(tensors, key=lambda x: not x.is_cpu)
+    application, model = _named(name), max(tensors, key=lambda x: not x.is_cpu)
     if application.op.interface.forms or not application.op.interface.auto_broadcast:
         specs = [(spec.shape, spec.dtype) for spec in application.specs(tensors)]
     else:
@@ -234,7 +247,7 @@ def _remember(ctx: Any, inputs: Any, output: Any) -> None:
 
 apply.register_autograd(
     lambda context, grads: (
-        None, _gradients(_recorded[context.name], context.saved_tensors, context.needs_input_grad[1], grads)
+        None, _gradients(_named(context.name), context.saved_tensors, context.needs_input_grad[1], grads)
     ),
     setup_context=_remember,
 )  # fmt: skip

@@ -14,7 +14,7 @@ from tvmop.runtime.tensor.sparse import RowSparse
 DTYPES = {getattr(torch, name): dtypes.to_numpy(name) for name in dtypes.ALL}
 _BFLOAT16 = DTYPES[torch.bfloat16]
 # Every address, as one buffer. It starts at 1 because NumPy takes a null pointer for no buffer.
-_MEMORY = np.frombuffer((ctypes.c_char * sys.maxsize).from_address(1), np.uint8)
+_MEMORY = (ctypes.c_ubyte * sys.maxsize).from_address(1)
 
 
 def holds_its_values(tensor: Any) -> bool:
@@ -26,7 +26,7 @@ def resolved(tensor: Any) -> Any:
     """The tensor, or else a copy that holds its values."""
     if tensor._is_zerotensor():
         return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
-    return tensor.resolve_neg().resolve_conj()
+    return tensor.resolve_neg()
 
 
 def view(tensor: Any) -> ndarray:

@@ -33,10 +33,12 @@ class Op:
     targets: tuple[str, ...] = ("cpu", "cuda")
 
     leading = 0  # axes before its own, which every array of a call has
-    by_token: ClassVar[WeakValueDictionary[int, Op]] = WeakValueDictionary()
+    by_token: ClassVar[WeakValueDictionary[str, Op]] = WeakValueDictionary()
 
     def __init__(self) -> None:
-        self.token = next(_tokens)  # names it where only numbers can go
+        # A definition starts afresh, here, when it gets a rule or a schedule. The frameworks' caches go by the token.
+        self.token = str(next(_tokens))  # torch.compile would make a symbol of an integer that varies
+        vars(self).pop("mapped", None)
         self.by_token[self.token] = self
         self._overloads: dict[tuple[Any, ...], Overloads] = {}
         self._kernels: dict[tuple[Variant, str, str], Compiled | Loaded] = {}
@@ -97,6 +99,11 @@ class Op:
 
     def __repr__(self) -> str:
         return f"<tvmop op {self.interface.name}{self.interface.parameters.signature}>"
+
+    def __deepcopy__(self, _: Any = None) -> Op:
+        return self  # as for a function; a pickle would build a library
+
+    __copy__ = __deepcopy__
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if len(args) == self._arity and (not kwargs or self._is_plain_out(args[0], kwargs)):
@@ -169,10 +176,14 @@ class Op:
         key = replay.key_of((with_value, wrt if wrt is None else repr(wrt)), operands, kwargs) if plain else None
         if (known := self.replays.get(key)) and (result := known(operands)) is not replay.FAILED:
             return result
+        if key is None and _has_tensors(operands):
+            return torch_bridge().untraced(self._modes.backward, self, key, with_value, operands, wrt=wrt, **kwargs)
         return self._modes.backward(self, key, with_value, operands, wrt=wrt, **kwargs)
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], /, **kwargs: Any) -> tuple[Any, Any]:
         """The result, and its derivative along `tangents`: one per argument, None for zero."""
+        if isinstance(primals, tuple | list) and _has_tensors(primals):
+            return torch_bridge().untraced(self._modes.tangent, self, primals, tangents, kwargs)
         return self._modes.tangent(self, primals, tangents, kwargs)
 
     def infer(self, *args: Any, **kwargs: Any) -> Any:
@@ -193,11 +204,18 @@ class _Mapped(Op):
     def _find_kernel(self, variant: Variant, role: str, target: str) -> Compiled | Loaded:
         return self._inner.kernel(variant, role, target)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self._inner, "mapped")
+
 
 def torch_bridge() -> Any:
     import tvmop.frameworks.torch as bridge  # a statement, which torch.compile can follow
 
     return bridge
+
+
+def _has_tensors(operands: Sequence[Any]) -> bool:
+    return any(hasattr(type(x), "__torch_function__") for x in operands)
 
 
 def _are_alike(args: Sequence[Any]) -> bool:

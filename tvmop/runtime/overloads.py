@@ -31,4 +31,7 @@ class Overloads:
 
     @cached_property
     def ufunc(self) -> np.ufunc:
-        return ufunc.create(self.interface.name, self.interface.doc, self.variants, self._find_kernel, self.select)
+        name = (
+            f"tvmop_{self.interface.name}"  # pandas and Dask take a ufunc named `power` for NumPy's, and run their own
+        )
+        return ufunc.create(name, self.interface.doc, self.variants, self._find_kernel, self.select)

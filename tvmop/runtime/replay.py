@@ -10,7 +10,7 @@ from numpy import ndarray
 from tvmop.runtime.cpu import launch
 
 _CAPACITY = 256
-_PLAIN_KEYWORDS = frozenset({int, bool, str, tuple, type(None)})
+_PLAIN_KEYWORDS = (int, bool, str, tuple, type(None))  # not a set, which the Dynamo of PyTorch 2.6 cannot read
 FAILED = object()  # what a replay returns if the call must be made in full, to find its error
 Replay = Callable[[Sequence[Any]], Any]
 
