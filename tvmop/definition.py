@@ -8,10 +8,10 @@ import keyword
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import prod
-from tempfile import TemporaryDirectory
 from typing import Any, ClassVar
 
 from tvmop import dtypes, gradcheck, shapes
+from tvmop.compiler import portable
 from tvmop.compiler.jit import JitOp
 from tvmop.compiler.session import exclusive
 from tvmop.errors import DefinitionError
@@ -19,7 +19,6 @@ from tvmop.interface import GRADIENT_SUFFIX, Parameters, as_python, freeze
 from tvmop.language.tracing import Traced
 from tvmop.lazy import forget, lazy
 from tvmop.promotion import Signature
-from tvmop.runtime import library
 from tvmop.runtime.op import Op
 from tvmop.tensors.formula import TensorTraced
 
@@ -112,7 +111,7 @@ class Definition(JitOp):
     @lazy
     def gradient(self) -> Op:
         self.check_backward()
-        return _Gradient(self)
+        return _Gradient(self, self, 1)
 
     def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], /, **kwargs: Any) -> tuple[Any, Any]:
         self.check_backward()
@@ -123,24 +122,29 @@ class Definition(JitOp):
 
     @lazy
     def portable(self) -> Op:
-        from tvmop import store
-        from tvmop.compiler import builder
+        return portable.built(self)
 
-        with exclusive(), TemporaryDirectory(dir=store.folder("portable")) as folder:  # once loaded, it needs no files
-            return getattr(library.load(builder.build(self, folder, progress=False)), self.__name__)
-
-    def __reduce__(self) -> str:
-        return self.formula.python.__qualname__
+    def __reduce__(self) -> tuple[Any, ...]:
+        return portable.reduced(self)
 
 
 class _Gradient(JitOp):
-    def __init__(self, forward: Definition) -> None:
-        super().__init__(forward.formula.gradient)
-        self._forward = forward
+    """A definition's gradient op, or at a greater depth that of its gradient op."""
 
-    @property
+    def __init__(self, forward: JitOp, definition: Definition, depth: int) -> None:
+        super().__init__(forward.formula.gradient)
+        self._definition, self._depth = definition, depth
+
+    @functools.cached_property
+    def gradient(self) -> Op:
+        return _Gradient(self, self._definition, self._depth + 1)
+
+    @functools.cached_property
     def portable(self) -> Op:
-        return self._forward.portable.gradient
+        return portable.built(self._definition, self._depth)
+
+    def __reduce__(self) -> Any:
+        return self.portable.__reduce__()
 
 
 def defop(
