@@ -9,6 +9,7 @@ from tvmop import dtypes
 from tvmop.errors import DefinitionError
 from tvmop.language import graph
 from tvmop.language.graph import Function, Node
+from tvmop.language.loops import OpenLoop
 from tvmop.language.value import Value, instruction, lift, where
 
 
@@ -85,10 +86,10 @@ def pullback(outputs: Sequence[Node], grads: Sequence[Node | None], sources: Seq
     for node in reversed(list(graph.walk(outputs, set(sources)))):
         if node in of_items:
             for upstream, live in _by_gate(node, of_items[node]):
-                found = (
-                    _through_call(node, upstream) if node.op == "call" else _through_loop(node, upstream, active, live)
-                )
-                send(node.args, found, live)
+                if node.op == "call":
+                    send(node.args, _through_call(node, upstream), live)
+                else:
+                    send(node.args, _through_loop(node, upstream, outputs, active, live), live)
         elif node in incoming:
             whole = reduce(_Gated.__add__, incoming[node])
             if node.op == "item":
@@ -111,21 +112,42 @@ def _through_call(node: Node, grads: list[Node | None]) -> Sequence[Node | None]
     return node.attr.pullback(grads, node.args, graph.items(node, node.attr.body.output_types))
 
 
-def _through_loop(node: Node, grads: list[Node | None], active: set[Node], live: Value) -> list[Node | None]:
+def _through_loop(
+    node: Node, grads: list[Node | None], outputs: Sequence[Node], active: set[Node], live: Value
+) -> list[Node | None]:
+    """By forward mode, in each active argument."""
     from tvmop.language.forward import through_loop
+    from tvmop.language.limits import slopes_of
 
+    positions = range(len(node.args))
     seeds = [i for i, arg in enumerate(node.args) if arg in active and arg.dtype in dtypes.FLOATS]
-    units = [[graph.constant(1, arg.dtype) if i == seed else None for i, arg in enumerate(node.args)] for seed in seeds]
-    watched = [i for i, grad in enumerate(grads) if grad is not None]
-    slopes = dict(zip(seeds, through_loop(node, units, watched, live)[1], strict=True))
-    return [
-        total([Value(g) * Value(s) for g, s in zip(grads, slopes[i], strict=True) if g and s]) if i in slopes else None
-        for i in range(len(node.args))
-    ]
+    graded = {k: Value(grad) for k, grad in enumerate(grads) if grad}
+    if isinstance(node.attr, OpenLoop):
+        used = used_together(outputs, node)
+        slopes = {k: slopes_of(node, seeds, k, used[k], live) for k in graded}
+    else:
+        units = [[graph.constant(1, node.args[i].dtype) if i == seed else None for i in positions] for seed in seeds]
+        found = dict(zip(seeds, through_loop(node, units, live)[1], strict=True))
+        slopes = {k: [found[i][k] if i in found else None for i in positions] for k in graded}
+    return [total([grad * Value(s) for k, grad in graded.items() if (s := slopes[k][i])]) for i in positions]
+
+
+def used_together(outputs: Sequence[Node], loop: Node) -> dict[int, tuple[int, ...]]:
+    """For each result of a loop that is used, those that go into the same outputs. A test of one is no use of it."""
+    together: dict[int, set[int]] = defaultdict(set)
+    for output in outputs:
+        nodes = graph.walk([output], {loop}, lambda node: () if node.dtype == "bool" else node.args)
+        used = {node.attr for node in nodes if node.op == "item" and node.args[0] is loop}
+        for k in used:
+            together[k] |= used
+    return {k: tuple(sorted(used)) for k, used in together.items()}
 
 
 def pushforward(function: Function, args: Sequence[Node], tangents: Sequence[Node | None]) -> list[Node | None]:
-    """The tangent of each output of `function` at `args`. A zero tangent hides an infinite or undefined slope."""
+    """The tangent of each output of `function` at `args`. A zero tangent hides an infinite or undefined slope.
+
+    The result is compiled, and never differentiated: higher orders come from the gradient op.
+    """
     inputs = graph.parameters(function.inputs)
     moving = {inputs[i]: Value(tangent) for i, tangent in enumerate(tangents) if tangent is not None}
     results: list[Node | None] = []

@@ -4,29 +4,31 @@ A rule is linear in its gradient, so the reverse-mode rules serve here too.
 """
 
 from collections.abc import Sequence
+from functools import cache, partial, reduce
+from typing import Any
 
 from tvmop import dtypes
 from tvmop.language import autodiff, graph
-from tvmop.language.graph import Function, Node
-from tvmop.language.loops import loop
-from tvmop.language.value import Value, instruction, lift, where
+from tvmop.language.graph import Function, Loop, Node, Primitive
+from tvmop.language.loops import OpenLoop, Series, fresh, influenced, loop
+from tvmop.language.value import Value, lift, where
 
 Tangents = Sequence[Node | None]
-_LOOSEST = 1e-3  # a constant up to this, in a comparison, is taken for a tolerance
-_AT_REST = 2.0**-16
 _POLYNOMIAL = ("add", "sub", "mul", "fma", "neg", "abs")
+_SHARE = "share"
 
 
 def with_derivative(result: Value, variable: Value) -> tuple[Value, Value]:
     """`result` and its derivative, from the same loops. It is for loops that are known to converge."""
-    (value,), (slope,) = _carried([result.node], {variable.node: graph.constant(1, variable.node.dtype)}, careful=False)
+    (value,), (slope,) = carried([result.node], {variable.node: graph.constant(1, variable.node.dtype)}, careful=False)
     return Value(value), Value(autodiff.or_zero(slope, value.dtype))
 
 
-def _carried(
-    roots: Sequence[Node], seeds: dict[Node, Node], *, careful: bool = True
-) -> tuple[Sequence[Node], Tangents]:
-    """If `careful`, a tangent of zero hides an infinite slope, and loops give the values that they would alone."""
+def carried(roots: Sequence[Node], seeds: dict[Node, Node], *, careful: bool = True) -> tuple[Sequence[Node], Tangents]:
+    """The roots and their tangents, given those of the seeds.
+
+    If `careful`, a tangent of zero hides an infinite slope, and loops give the values that they would alone.
+    """
     values: dict[Node, Node] = {node: node for node in seeds}
     tangents: dict[Node, Node | None] = dict(seeds)
     results: dict[Node, tuple[Sequence[Node], Tangents]] = {}
@@ -41,9 +43,7 @@ def _carried(
         if not any(moving):
             continue
         if old.op == "loop":
-            plain = graph.items(node, node.attr.step.inputs[: node.attr.state_size])
-            state, (slopes,) = through_loop(node, [moving], range(len(plain)) if careful else (), lift(True))
-            results[old] = plain if careful else state, slopes
+            results[old] = _of_loop(node, moving, autodiff.used_together(roots, old), careful)
         elif old.op == "call":
             own = graph.items(node, node.attr.body.output_types)
             results[old] = own, [_of_call(node, own, k, moving, careful) for k in range(len(own))]
@@ -58,75 +58,101 @@ def _carried(
     return [values.get(root, root) for root in roots], [tangents.get(root) for root in roots]
 
 
+def _of_loop(
+    node: Node, moving: Tangents, used: dict[int, tuple[int, ...]], careful: bool
+) -> tuple[Sequence[Node], Tangents]:
+    plain = graph.items(node, node.attr.step.inputs[: node.attr.state_size])
+    if not isinstance(node.attr, OpenLoop):
+        state, (tangents,) = through_loop(node, [moving], lift(True), careful=careful)
+        return plain if careful else state, tangents
+    from tvmop.language.limits import slopes_of
+
+    positions = [i for i, tangent in enumerate(moving) if tangent]
+    return plain, [
+        _chained(moving, slopes_of(node, positions, k, used[k], lift(True)), y.dtype, careful) if k in used else None
+        for k, y in enumerate(plain)
+    ]
+
+
 def _of_call(node: Node, results: Sequence[Node], k: int, moving: Tangents, careful: bool) -> Node | None:
     if results[k].dtype not in dtypes.FLOATS:
         return None
+    if node.attr.name == _SHARE and node.attr is _hiding(node.attr.body.inputs):
+        return moving[0] and _unless_still(moving[0], [*node.args[1:], *filter(None, moving[1:])])
     unit = [graph.constant(1, result.dtype) if j == k else None for j, result in enumerate(results)]
-    slopes = zip(moving, node.attr.pullback(unit, node.args, results), strict=True)
-    return _total(
-        [(t, (Value(t) * Value(slope)).node) for t, slope in slopes if t and slope], results[k].dtype, careful
-    )
+    return _chained(moving, node.attr.pullback(unit, node.args, results), results[k].dtype, careful)
+
+
+def _chained(moving: Tangents, slopes: Tangents, dtype: str, careful: bool) -> Node | None:
+    pairs = zip(moving, slopes, strict=True)
+    return _total([(t, (Value(t) * Value(slope)).node) for t, slope in pairs if t and slope], dtype, careful)
 
 
 def _total(shares: Sequence[tuple[Node, Node | None]], dtype: str, hiding: bool) -> Node | None:
-    terms = [where(Value(t) != 0, Value(share), 0) if hiding else Value(share) for t, share in shares if share]
+    terms = [Value(_unless_still(share, [t]) if hiding else share) for t, share in shares if share]
     return autodiff.total([lift(term, dtypes.compute_type(dtype)) for term in terms])
 
 
-def through_loop(
-    node: Node, directions: Sequence[Tangents], watched: Sequence[int], live: Value
-) -> tuple[Sequence[Node], list[Tangents]]:
-    """A second loop, which also carries the state's derivative along each direction. It runs where `live` holds.
+def _unless_still(share: Node, tangents: Sequence[Node]) -> Node:
+    """`share`, but 0 where all of `tangents` are, so that a slope may be infinite in what does not move.
 
-    Once the `watched` values are at rest, it goes on for as long as derivatives fail the loop's own tolerance.
+    It is no plain `where`, since a tangent that is 0 may have a derivative that is not.
     """
-    step, size = node.attr.step, node.attr.state_size
-    carried = [(d, i) for d, own in enumerate(directions) for i in _reached(step, size, own)]
+    if any(tangent.op == "constant" and tangent.value != 0 for tangent in tangents):
+        return share
+    args = [share, *dict.fromkeys(tangents)]
+    call = graph.make("call", graph.TUPLE, *args, attr=_hiding(tuple(arg.dtype for arg in args)))
+    return graph.items(call, [share.dtype])[0]
+
+
+@cache
+def _hiding(types: tuple[str, ...]) -> Primitive:
+    share, *tangents = map(Value, graph.parameters(types))
+    moves = reduce(lambda a, b: a | b, (tangent != 0 for tangent in tangents))
+    body = Function(types, (where(moves, share, 0).node,))
+    return Primitive(_SHARE, body, lambda grads, *_: [grads[0], *[None] * len(tangents)])
+
+
+def through_loop(
+    node: Node, directions: Sequence[Tangents], live: Value, *, careful: bool = True
+) -> tuple[Sequence[Node], list[Tangents]]:
+    """A second loop, which also carries the state's derivative along each direction. It runs where `live` holds."""
+    own, size = node.attr, node.attr.state_size
+    moving = [
+        (d, i)
+        for d, direction in enumerate(directions)
+        for i in influenced(own, [k for k, tangent in enumerate(direction) if tangent], floats_only=True)
+    ]
+    place = {pair: size + k for k, pair in enumerate(moving)}
+    sums = own.sums if isinstance(own, Series) else ()
+    derived_sums = [
+        (total, place[d, term], place[d, total])
+        for d in range(len(directions))
+        for term, total in sums
+        if (d, term) in place and (d, total) in place
+    ]
 
     def augmented(state: Sequence[Node]) -> list[Node]:
-        invariants = [graph.make("input", arg.dtype, attr=object()) for arg in node.args[size:]]
-        args, slopes = [*state[:size], *invariants], dict(zip(carried, state[size:], strict=True))
-        going, *after = step(*args)
+        invariants = [fresh(arg.dtype) for arg in node.args[size:]]
+        args, slopes = [*state[:size], *invariants], dict(zip(moving, state[size:], strict=True))
+        going, *after = own.step(*args)
         seeds = [
-            {arg: t for i, arg in enumerate(args) if (t := slopes.get((d, i)) if i < size else own[i])}
-            for d, own in enumerate(directions)
+            {arg: t for i, arg in enumerate(args) if (t := slopes.get((d, i)) if i < size else direction[i])}
+            for d, direction in enumerate(directions)
         ]
-        following = [_carried(after, own, careful=bool(watched))[1] for own in seeds]
-        unsettled = _or_derivatives(going, seeds)
-        for i in (i for i in watched if unsettled.node is not going and args[i].dtype in dtypes.FLOATS):
-            unsettled &= abs(Value(after[i]) - Value(args[i])) <= _AT_REST * abs(Value(args[i]))
-        condition = live & (Value(going) | unsettled if watched and unsettled.node is not going else unsettled)
-        results = [condition.node, *after, *(autodiff.or_zero(following[d][i], args[i].dtype) for d, i in carried)]
+        following = [carried(after, seed, careful=careful)[1] for seed in seeds]
+        condition = Value(going)
+        for positions in derived_sums:  # a derivative that is 0 is measured against its value
+            value, term, total = (abs(Value(state[i])) for i in positions)
+            condition = condition | (term > own.tolerance * (total + value * 2.0**-24))
+        tangents = [autodiff.or_zero(following[d][i], args[i].dtype) for d, i in moving]
+        results = [(live & condition).node, *after, *tangents]
         return list(graph.substitute(results, dict(zip(invariants, node.args[size:], strict=True))))
 
-    initial = [*node.args[:size], *(autodiff.or_zero(directions[d][i], node.args[i].dtype) for d, i in carried)]
-    final = loop(initial, augmented, node.attr.max_steps)
-    slopes = dict(zip(carried, final[size:], strict=True))
-    return final[:size], [[slopes.get((d, i)) for i in range(size)] for d in range(len(directions))]
-
-
-def _reached(step: Function, size: int, direction: Tangents) -> list[int]:
-    """The float state values that a direction has an influence on."""
-    inputs, reached = graph.parameters(step.inputs), {i for i, tangent in enumerate(direction) if tangent}
-    for _ in range(size):
-        varying = graph.dependents(step.outputs, (inputs[i] for i in reached))
-        reached |= {i for i, node in enumerate(step.outputs[1:]) if node in varying and node.dtype in dtypes.FLOATS}
-    return sorted(i for i in reached if i < size)
-
-
-def _or_derivatives(condition: Node, seeds: Sequence[dict[Node, Node]]) -> Value:
-    """A loop's condition, in which each test `abs(error) > tolerance` also holds if it does for a derivative."""
-    if condition.op in ("and", "or"):
-        return instruction(condition.op, *(_or_derivatives(part, seeds) for part in condition.args))
-    result = Value(condition)
-    if condition.op not in ("lt", "le") or condition.args[0].dtype not in dtypes.FLOATS:
-        return result
-    tolerance, error = condition.args
-    factors = tolerance.args if tolerance.op == "mul" else [tolerance]
-    if error.op == "abs" or any(factor.op == "constant" and 0 < factor.value <= _LOOSEST for factor in factors):
-        for own in seeds:
-            scale, change = _carried([tolerance, error.args[0] if error.op == "abs" else error], own)[1]
-            size = abs(Value(tolerance))
-            if change is not None:  # a relative tolerance is taken relative to the derivative
-                result |= abs(Value(change)) > (size if scale is None else abs(Value(scale)) + size * 2.0**-24)
-    return result
+    kind: Any = Loop
+    if isinstance(own, Series):
+        kind = partial(Series, tolerance=own.tolerance, sums=(*sums, *(positions[1:] for positions in derived_sums)))
+    initial = [*node.args[:size], *(autodiff.or_zero(directions[d][i], node.args[i].dtype) for d, i in moving)]
+    final = loop(initial, augmented, own.max_steps, kind)
+    found = dict(zip(moving, final[size:], strict=True))
+    return final[:size], [[found.get((d, i)) for i in range(size)] for d in range(len(directions))]

@@ -1,58 +1,199 @@
-"""Data-dependent iteration inside a formula."""
+"""Data-dependent iteration inside a formula, and the kinds of loop, which differ in how far their derivatives run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 from tvmop import dtypes
 from tvmop.errors import DefinitionError
 from tvmop.language import graph
 from tvmop.language.graph import Function, Loop, Node
-from tvmop.language.value import Value, kind_of, lift
+from tvmop.language.value import Value, kind_of, lift, rare
+from tvmop.promotion import Given
+
+Kinds = tuple[Given, ...]
 
 
-def while_loop(condition: Callable[..., Any], body: Callable[..., Any], state: Any, *, max_steps: int) -> Any:
+@dataclass(frozen=True)
+class OpenLoop(Loop):
+    """A loop that may be approaching a limit; see tvmop.language.limits. A plain Loop is differentiated as it ran."""
+
+
+@dataclass(frozen=True)
+class Series(Loop):
+    """A loop that is known to converge. Its derivative goes on until each term's is within `tolerance` of its sum's."""
+
+    tolerance: float
+    sums: tuple[tuple[int, int], ...]  # where in the state a term and its sum are
+
+
+_BY_GRADIENT = {"auto": OpenLoop, "steps": Loop}
+
+
+def while_loop(
+    condition: Callable[..., Any], body: Callable[..., Any], state: Any, *, max_steps: int, gradient: str = "auto"
+) -> Any:
     """For each element, repeat `state = body(*state)` while `condition(*state)` holds, at most `max_steps` times.
 
-    `state` is a value or a tuple of values. A Python float in it takes the dtype of the floats beside it.
+    state: a value or a tuple of values. A Python number in it takes the dtype that `body` gives it.
+    gradient: with "auto", the derivative of a loop that converges goes on until it has converged too, and is compared
+        with finite differences before its first use. With "steps", it is that of the steps taken, and is not checked.
     """
-    if not isinstance(max_steps, int) or not 0 <= max_steps < 2**31:
+    if gradient not in tuple(_BY_GRADIENT):
+        raise DefinitionError(f"while_loop: gradient must be 'auto' or 'steps', not {gradient!r}")
+    if not isinstance(max_steps, Integral) or not 0 <= int(max_steps) < 2**31:
         raise DefinitionError(f"while_loop: max_steps must be an integer from 0 to 2**31 - 1, not {max_steps!r}")
     several = isinstance(state, tuple | list)
-    given = list(state) if several else [state]
-    floats = [kind for kind in map(kind_of, given) if isinstance(kind, str) and kind in dtypes.FLOATS]
-    float_type = dtypes.common(*floats) if floats else "float64"
-    initial = [lift(entry, float_type if type(entry) is float else None).node for entry in given]
+    given = [one_element("while_loop", "its state", entry) for entry in (state if several else [state])]
 
-    def step(current: Sequence[Node]) -> list[Node]:
-        values = [Value(node) for node in current]
-        following = body(*values)
+    def step(kinds: Kinds, current: Sequence[Node]) -> list[Any]:
+        values = list(map(_as_kind, current, kinds))
+        going, following = condition(*values), body(*values)
         following = list(following) if isinstance(following, tuple | list) else [following]
         if len(following) != len(current):
             raise DefinitionError(f"while_loop: the state has {len(current)} values, but body gives {len(following)}")
-        return [lift(condition(*values), "bool").node, *map(_keep_dtype, following, current)]
+        following = [one_element("while_loop", "what body returns", entry) for entry in following]
+        return [one_element("while_loop", "its condition", going), *following]
 
-    final = tuple(map(Value, loop(initial, step, max_steps)))
+    phases = _phases(tuple(map(kind_of, given)), step)
+    kinds = tuple(own[0] if len(set(own)) == 1 else _widest(own) for own in zip(*phases, strict=True))
+    types = ["bool", *map(dtypes.name_of, kinds)]
+
+    def phased(current: Sequence[Node]) -> list[Node]:
+        """Where body changes a dtype, its first steps compute in other dtypes than the rest, so they are counted."""
+        each = [list(map(lift, step(own, current[: len(given)]), types)) for own in phases]
+        if len(phases) == 1:
+            return [value.node for value in each[0]]
+        number, found = Value(current[-1]), each[-1]
+        for k, early in enumerate(each[:-1]):
+            found = [rare(number == k, *arms) for arms in zip(early, found, strict=True)]
+        return [value.node for value in (*found, number + 1)]
+
+    initial = [lift(entry, dtype).node for entry, dtype in zip(given, types[1:], strict=True)]
+    counter = [graph.constant(0, "int32")] if len(phases) > 1 else []
+    final = tuple(map(_as_kind, loop([*initial, *counter], phased, int(max_steps), _BY_GRADIENT[gradient]), kinds))
     return final if several else final[0]
 
 
-def _keep_dtype(following: Any, current: Node) -> Node:
-    if dtypes.category(dtypes.name_of(kind_of(following))) > dtypes.category(current.dtype):
+def one_element(construct: str, what: str, operand: Any) -> Any:
+    """`operand`, which must be a number or one element's value."""
+    is_number = isinstance(operand, int | float) or hasattr(operand, "dtype") or hasattr(operand, "__tvmop_value__")
+    if not is_number:
+        raise DefinitionError(f"{construct}: {what} must be a number or a value, not {type(operand).__name__}")
+    if getattr(operand, "ndim", 0):
         raise DefinitionError(
-            f"while_loop: a state value starts as {current.dtype}, but body makes it {lift(following).dtype}"
+            f"{construct} works on one element, but {what} is a whole tensor: call it inside te.compute, "
+            "or put it in an op without a signature and call that"
         )
-    return lift(following, current.dtype).node
+    return operand
 
 
-def loop(initial: Sequence[Node], step: Callable[[Sequence[Node]], Sequence[Node]], max_steps: int) -> tuple[Node, ...]:
-    """Trace `step` once, and close it: what does not depend on the state is computed before the loop."""
-    state = [graph.make("input", node.dtype, attr=object()) for node in initial]
-    results = step(state)
-    varying = graph.dependents(results, state)
+def _as_kind(node: Node, kind: Given) -> Value:
+    """The kinds `int` and `float` are Python's numbers, which do not widen the values beside them."""
+    node = graph.cast(node, dtypes.name_of(kind))
+    return Value(node) if isinstance(kind, str) else Value(node, weak=True)
+
+
+def _widest(kinds: Iterable[Given]) -> str:
+    return dtypes.common(*map(dtypes.name_of, kinds))
+
+
+def _phases(kinds: Kinds, step: Callable[[Kinds, Sequence[Node]], list[Any]]) -> list[Kinds]:
+    """The state's dtypes at each step, until they stop changing. A Python number has the first dtype that it gets."""
+    phases = [kinds]
+    while True:
+        found = map(kind_of, step(kinds, [fresh(dtypes.name_of(kind)) for kind in kinds])[1:])
+        kinds = tuple(map(_following_kind, kinds, found))
+        if kinds == phases[-1]:
+            break
+        if kinds in phases:
+            raise DefinitionError("while_loop: the dtypes of its state never settle; give them one with astype")
+        phases.append(kinds)
+    for k in reversed(range(len(phases) - 1)):
+        phases[k] = tuple(map(_starting_kind, phases[k], phases[k + 1]))
+    return list(dict.fromkeys(phases))
+
+
+def _following_kind(now: Given, found: Given) -> Given:
+    """A Python number from body leaves the kind as it is, if that can hold the number."""
+    if isinstance(found, str):
+        return found
+    if _holds(now, found):
+        return now
+    return dtypes.name_of(found) if isinstance(now, str) else found
+
+
+def _starting_kind(now: Given, later: Given) -> Given:
+    return later if not isinstance(now, str) and _holds(later, now) else now
+
+
+def _holds(kind: Given, number: Given) -> bool:
+    return dtypes.category(dtypes.name_of(number)) <= dtypes.category(dtypes.name_of(kind))
+
+
+def fresh(dtype: str) -> Node:
+    """An input that is no other's equal."""
+    return graph.make("input", dtype, attr=object())
+
+
+def closed(results: Sequence[Node], variables: Sequence[Node]) -> tuple[Function, list[Node]]:
+    """`results` as a function of (variables..., invariants...), and the invariants: what depends on no variable."""
+    varying = graph.dependents(results, variables)
     used = [*results, *(arg for node in graph.walk(results) if node in varying for arg in node.args)]
     invariants = list(
         dict.fromkeys(node for node in used if node not in varying and node.op not in ("constant", "feature"))
     )
-    types = tuple(node.dtype for node in (*state, *invariants))
-    closed = graph.substitute(results, dict(zip((*state, *invariants), graph.parameters(types), strict=True)))
-    node = graph.make("loop", graph.TUPLE, *initial, *invariants, attr=Loop(Function(types, closed), max_steps))
-    return graph.items(node, types[: len(state)])
+    types = tuple(node.dtype for node in (*variables, *invariants))
+    inputs = dict(zip((*variables, *invariants), graph.parameters(types), strict=True))
+    return Function(types, graph.substitute(results, inputs)), invariants
+
+
+def require_scalar_work(construct: str, what: str, function: Function) -> None:
+    """A tensor op reads its tensors and does its reductions outside the code that is repeated."""
+    if graph.find(function.outputs, "load"):
+        raise DefinitionError(f"{what} of a {construct} cannot index a tensor; use tvmop.routine")
+    if graph.find(function.outputs, "reduce"):
+        raise DefinitionError(f"{what} of a {construct} cannot be used inside a reduction; use tvmop.routine")
+
+
+def loop(
+    initial: Sequence[Node],
+    step: Callable[[Sequence[Node]], Sequence[Node]],
+    max_steps: int,
+    kind: Callable[[Function, int], Loop] = Loop,
+) -> tuple[Node, ...]:
+    """Trace `step` once, and close it: what does not depend on the state is computed before the loop."""
+    state = [fresh(node.dtype) for node in initial]
+    function, invariants = closed(step(state), state)
+    require_scalar_work("while_loop", "the state", function)
+    node = graph.make("loop", graph.TUPLE, *initial, *invariants, attr=kind(function, max_steps))
+    return graph.items(node, function.inputs[: len(state)])
+
+
+def value_loop(
+    initial: Sequence[Value],
+    step: Callable[..., Sequence[Any]],
+    max_steps: int,
+    kind: Callable[[Function, int], Loop] = Loop,
+) -> list[Value]:
+    """`loop` on values, whose dtypes stay as they start. `step` returns whether to go on, then the next state."""
+    types = ["bool", *(value.node.dtype for value in initial)]
+
+    def on_nodes(state: Sequence[Node]) -> list[Node]:
+        return [lift(found, dtype).node for found, dtype in zip(step(*map(Value, state)), types, strict=True)]
+
+    return list(map(Value, loop([value.node for value in initial], on_nodes, max_steps, kind)))
+
+
+def influenced(own: Loop, positions: Iterable[int], *, floats_only: bool = False) -> list[int]:
+    """The state values that the arguments at `positions` have an influence on, sooner or later."""
+    inputs, reached = graph.parameters(own.step.inputs), set(positions)
+    for _ in range(own.state_size):
+        varying = graph.dependents(own.step.outputs, (inputs[i] for i in reached))
+        reached |= {
+            i
+            for i, node in enumerate(own.step.outputs[1:])
+            if node in varying and (node.dtype in dtypes.FLOATS or not floats_only)
+        }
+    return sorted(i for i in reached if i < own.state_size)

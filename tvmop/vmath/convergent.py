@@ -1,11 +1,12 @@
-"""Series and continued fractions. Each is a while_loop, so its derivatives follow from it."""
+"""Series and continued fractions. Each is a loop, so its derivatives follow from it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tvmop.language.loops import while_loop
+from tvmop.language.loops import Series, value_loop
 from tvmop.language.value import Value, lift, where
 from tvmop.vmath.bits import fma
 
@@ -21,7 +22,8 @@ def converged(step: Callable[..., Any], state: tuple[Any, ...], precise: bool, m
     def is_moving(*now: Value) -> Value:
         return abs(now[-2]) > tolerance(precise) * abs(now[-1])
 
-    final = while_loop(is_moving, step, state, max_steps=max_steps)
+    kind = partial(Series, tolerance=tolerance(precise), sums=((len(state) - 2, len(state) - 1),))
+    final = value_loop(list(map(lift, state)), lambda *now: (is_moving(*now), *step(*now)), max_steps, kind)
     return where(is_moving(*final), np.nan, final[-1])
 
 
