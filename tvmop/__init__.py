@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tvmop.definition import defop
     from tvmop.gradcheck import check_grad
     from tvmop.language.loops import while_loop
+    from tvmop.language.roots import find_root
     from tvmop.language.value import rare
     from tvmop.random import philox
     from tvmop.runtime.cpu.native import get_num_threads, set_num_threads
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = [
     "BuildError", "DefinitionError", "GradientError", "Library", "LibraryError", "Op", "RowSparse", "Spec", "build",
-    "check_grad", "defop", "get_num_threads", "load", "ops", "philox", "rare", "routine", "scatter_add",
+    "check_grad", "defop", "find_root", "get_num_threads", "load", "ops", "philox", "rare", "routine", "scatter_add",
     "set_num_threads", "while_loop",
 ]  # fmt: skip
 
@@ -33,7 +34,7 @@ _HOMES = {
     "rare": "language.value", "get_num_threads": "runtime.cpu.native", "set_num_threads": "runtime.cpu.native",
     "Library": "runtime.library", "load": "runtime.library", "Op": "runtime.op", "Spec": "runtime.spec",
     "philox": "random", "RowSparse": "runtime.tensor.sparse", "routine": "tensors.routine",
-    "scatter_add": "tensors.routine",
+    "scatter_add": "tensors.routine", "find_root": "language.roots",
 }  # fmt: skip
 
 
