@@ -109,8 +109,8 @@ class Operators:
         axes = list(map(new_axis, shape))
         found = function(*(tensors[i].broadcast(axes) if i in tensors else native(x) for i, x in enumerate(operands)))
         results = [lift(result).node for result in (found if isinstance(found, tuple) else [found])]
-        if not shape and (axes_in(results) or graph.find(results, "unbound")):
-            return found  # a scalar argument, inside another stage's element
+        if not shape and graph.find(results, "axis", "unbound", "input", "result"):
+            return found  # a scalar argument, inside another stage's element, a loop or a routine
         return like(operands, [define("elementwise", axes, result) for result in results], isinstance(found, tuple))
 
     def __tvmop_value__(self) -> Value:
