@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from tvm import te
 
 import tvmop
 from tests.checks import assert_close, assert_same_bits
@@ -101,3 +102,52 @@ def test_check_grad_accepts_right_gradients_at_awkward_points(dtype):
 
 def test_check_grad_on_an_op_built_for_float32_alone():
     assert tvmop.check_grad(tvmop.defop("f", dtype="float32")(lambda x: np.exp(x) * x), np.float32([0.3, 2])) is None
+
+
+@pytest.mark.parametrize(
+    "count", [lambda m, n: m, lambda m, n: np.maximum(m, n), lambda m, n: 5], ids=["m", "the larger", "a constant"]
+)
+def test_a_rule_that_takes_the_wrong_size_is_refused(count):
+    op = tvmop.defop("row_means", signature="(m,n)->(m)", dtype="float64")(lambda x: ops.mean(x, axis=1))
+    op.backward(lambda grad, x: (te.compute(x.shape, lambda i, j: grad[i] / count(*x.shape)),))
+    with pytest.raises(tvmop.GradientError, match=r"examples=.*shapes \(\d, \d\)"):
+        op.vjp(np.ones(2), np.ones((2, 3)))
+
+
+def test_the_check_finds_sizes_that_an_op_takes():
+    @tvmop.defop(signature="(n),(k)->(m)", dtype="float64", nondiff="w")
+    def trimmed(x, w):
+        return te.compute((x.shape[0] - w.shape[0],), lambda i: 3 * x[i])
+
+    trimmed.backward(
+        lambda g, x, w: (te.compute(x.shape, lambda i: te.if_then_else(i < g.shape[0], 3 * g[i], 0.0)), None)
+    )
+    assert trimmed.vjp(np.ones(1), np.ones(2), np.ones(1))[0].tolist() == [3, 0]
+
+
+@pytest.mark.parametrize(
+    ("formula", "slope"),
+    [
+        (lambda x: np.log(1 + np.exp(-9 * x)), lambda x: -9 / (1 + np.exp(9 * x))),
+        (lambda x: (x + 1e7) - 1e7, lambda x: 1),
+        (lambda x: np.exp(x.astype("float32")).astype("float64"), np.exp),
+        (lambda x: x + np.sin(1e8 * x) * 1e-8, lambda x: 1 + np.cos(1e8 * x)),
+        (lambda x: np.sin(2 * np.pi * 1024 * x), lambda x: 2 * np.pi * 1024 * np.cos(2 * np.pi * 1024 * x)),
+    ],
+    ids=["lost beside 1", "cancelled", "rounded", "rippled", "periodic"],
+)
+def test_a_right_rule_is_not_blamed_where_differences_mean_nothing(formula, slope):
+    def define(factor):
+        op = tvmop.defop("awkward", dtype="float64")(formula)
+        op.backward(lambda grad, x: (factor * grad * slope(x),))
+        return op
+
+    assert define(1).vjp(1.0, 0.0)[0] == pytest.approx(slope(np.float64(0)))
+    with pytest.raises(tvmop.GradientError):
+        define(1.1).vjp(1.0, 0.0)
+
+
+def test_a_change_that_a_huge_term_swallows_is_not_taken_for_none():
+    op = tvmop.defop("lopsided", signature="(n),(n)->(n)", dtype="float64")(lambda x, y: np.exp(20 * x) + y)
+    op.backward(lambda grad, x, y: (grad * 20 * np.exp(20 * x), grad))
+    assert op.vjp(np.ones(1), np.zeros(1), np.zeros(1)) == (20, 1)

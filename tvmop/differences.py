@@ -1,12 +1,14 @@
 """Finite differences that know their own error, so that they judge a gradient only where they mean something."""
 
 from collections.abc import Callable
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 # No step is a round number: on a grid of those, a function that rounds or repeats can look like a line.
 _STEPS = 0.24 * 0.2513 ** np.arange(18)
+_FINEST = 2e-6  # smaller steps can confirm but not refute: they may fall within a tolerance, or a float32's rounding
 _ROUGH = 0.05  # an estimate with this relative error is too poor to judge by, but can contradict another
 _MARGIN = 4  # on an estimate's error, which is itself an estimate
 _CUTS = np.array([-1, -0.771, -0.493, -0.257, 0.031, 0.243, 0.529, 0.757, 1]) / 16
@@ -20,6 +22,9 @@ class Line(NamedTuple):
     function: Callable[[np.ndarray, np.ndarray], np.ndarray]
     derivative: Callable[[np.ndarray, np.ndarray], np.ndarray]
     size: np.ndarray  # of all that is summed into the function, which may swallow a change
+
+    def derivatives(self) -> np.ndarray:
+        return self.derivative(self.x, np.arange(self.x.size))
 
 
 class Verdict(NamedTuple):
@@ -35,11 +40,12 @@ class Verdict(NamedTuple):
 def judge(line: Line, rtol: float) -> Verdict:
     """One good estimate confirms a derivative. It takes two to refute it, and no other that sides with it."""
     x, every = line.x, np.arange(line.x.size)
-    claimed, centre = line.derivative(x, every), line.function(x, every)
+    claimed, centre = line.derivatives(), line.function(x, every)
     epsilon, scale = np.finfo(x.dtype).eps, np.maximum(abs(x), 1)
     confirmed, rows = np.zeros(x.shape, bool), []
     relative = np.where((x == 0) | (abs(x) >= 1), 0.57 * scale, abs(x))
-    for step in (fraction * size for fraction in _STEPS[16 * epsilon < _STEPS] for size in (scale, relative)):
+    for fraction, size in product(_STEPS[16 * epsilon < _STEPS], (scale, relative)):
+        step = fraction * size
         estimate, error = np.full((2, x.size), np.nan)
         pending = np.flatnonzero(~confirmed & np.isfinite(centre))
         estimate[pending], error[pending] = _estimate(line, pending, centre[pending], step[pending])
@@ -47,12 +53,14 @@ def judge(line: Line, rtol: float) -> Verdict:
         error, allowed = error + rounding, rtol * abs(estimate) + _MARGIN * rounding
         is_good = (error <= allowed) & (rounding <= rtol * np.maximum(abs(estimate), abs(centre) / scale))
         confirmed |= is_good & (abs(claimed - estimate) <= allowed)
-        # A result that does not move at all may have lost the change beside 1, as log(1 + tiny) does.
-        error = error + 16 * epsilon * (line.size + (estimate == 0)) / step
-        rows.append((estimate, error, is_good))
+        rows.append((step, estimate, error, is_good & (fraction >= _FINEST)))
         if (confirmed | ~np.isfinite(centre)).all():
             break
-    estimates, errors, are_good = map(np.array, zip(*rows, strict=True))
+    steps, estimates, errors, are_good = map(np.array, zip(*rows, strict=True))
+    # An error may come out small by chance, but the noise that finer steps show is there at coarser ones too. And a
+    # result that does not move at all may have lost the change beside 1, as log(1 + tiny) does.
+    noise = np.array([np.fmax.reduce(np.where(steps <= step, errors * steps, 0)) for step in steps])
+    errors = np.maximum(errors, (noise + 16 * epsilon * (line.size + (estimates == 0))) / steps)
     slack = _MARGIN * errors + rtol * abs(estimates)
     fits = abs(claimed - estimates) <= slack
     against = are_good & ~fits
@@ -87,4 +95,4 @@ def judge_stairs(line: Line) -> Verdict:
     is_steady = (spread + rounding < 0.25 * abs(expected)) & (abs(x) <= _MODEST)
     distance = np.maximum(slopes.min(axis=0) - claims.max(axis=0), claims.min(axis=0) - slopes.max(axis=0))
     refuted = is_steady & (distance > 0.1 * abs(expected) + spread + np.ptp(claims, axis=0))
-    return Verdict(np.zeros(x.shape, bool), refuted, line.derivative(x, every), expected)
+    return Verdict(np.zeros(x.shape, bool), refuted, line.derivatives(), expected)

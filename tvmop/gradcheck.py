@@ -8,7 +8,7 @@ import numpy as np
 
 from tvmop import differences, dtypes, shapes
 from tvmop.differences import Line, Verdict
-from tvmop.errors import GradientError
+from tvmop.errors import DefinitionError, GradientError
 from tvmop.interface import Interface, Variant
 from tvmop.runtime.op import Op
 
@@ -98,7 +98,7 @@ def mixed(random: np.random.Generator, shape: Sequence[int]) -> np.ndarray:
     """Values in (0, 1), larger ones and negative ones, so that most domains get some."""
     ranges = np.array([(0.05, 0.95), (1.05, 4), (4, 20), (-0.95, -0.05), (-4, -1.05)])
     low, high = np.moveaxis(ranges[random.choice(len(ranges), shape, p=[0.4, 0.25, 0.05, 0.15, 0.15])], -1, 0)
-    return random.uniform(low, high)
+    return np.asarray(random.uniform(low, high))
 
 
 def points(signature: Sequence[str], draw: Draw, count: int = 512) -> list[np.ndarray]:
@@ -115,7 +115,7 @@ def tensor_cases(op: Op, variant: Variant, draws: Sequence[Draw]) -> list[list[n
         choices = [*np.roll(_SIZES, -k, axis=0), *_EQUAL_SIZES]
         for sizes in choices:
             case = _tensors(op.interface, variant.inputs, sizes, draw, random)
-            if sizes is choices[-1] or _takes(op, case, keywords_of(op.interface, variant)):
+            if sizes is choices[-1] or takes(op, case, keywords_of(op.interface, variant)):
                 cases.append(case)
                 break
     return cases
@@ -134,10 +134,12 @@ def _tensors(
     ]
 
 
-def _takes(op: Op, case: Sequence[np.ndarray], keywords: dict[str, Any]) -> bool:
+def takes(op: Op, case: Sequence[np.ndarray], keywords: dict[str, Any]) -> bool:
     """An op may need one size to be at least another, or even. An empty result checks nothing."""
     try:
         found = op(*case, **keywords)
+    except DefinitionError:
+        raise
     except (ValueError, IndexError):
         return False
     return all(np.size(y) for y in (found if op.interface.returns_tuple else [found]))
@@ -182,7 +184,7 @@ class Trial:
         """The sum as a function of each point of argument `i`, or of some elements if that is a tensor."""
 
         def moved(x: np.ndarray, which: Any) -> tuple[list[np.ndarray], list[np.ndarray]]:
-            at = [arg if arg is None else arg[which] for arg in self._at]
+            at: list[Any] = [arg if arg is None else arg[which] for arg in self._at]
             return [*at[:i], x, *at[i + 1 :]], [weight[which] for weight in self._weights]
 
         def terms(x: np.ndarray, which: Any = ...) -> list[np.ndarray]:

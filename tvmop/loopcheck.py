@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from tvmop import differences, dtypes, gradcheck
 from tvmop.compiler.jit import JitOp
 from tvmop.errors import DefinitionError, GradientError
 from tvmop.gradcheck import Trial
-from tvmop.interface import Variant
+from tvmop.interface import Variant, graded_outputs
 from tvmop.language import graph
 from tvmop.language.formula import Formula
 from tvmop.language.graph import Function, Loop, Node, Primitive
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 Rule = Callable[[Node, Sequence[Node]], Node]
 _TOLERANCE = {"float64": 1e-3, "float32": 3e-2}
+_LOOSE = 0.1
 _MAX_STEPS = 4096  # the probe's points may be ones at which a loop never ends
 _ROUND = (0, 0, 1, 1, -1, 2, -2, 0.5, 0.25, 3, 4, 10)
 _STEPWISE = ("floor", "ceil", "trunc", "rint", "copysign")
@@ -45,50 +46,74 @@ _ADVICE = (
 
 def check_loops(definition: Definition, order: int) -> None:
     """Raise GradientError if the derivative of this order, 1 or more, is wrong where it passes through a while_loop."""
-    loops = _choosing_loops(definition.formula, order)
+    loops = _choosing_loops(definition, order)
     suspects = {loop for loop in loops if isinstance(loop, OpenLoop)}
     if not suspects:
         return
     callees = definition.formula.uses()
-    for callee in callees:  # on their own too, since the caller may keep the probe's points away from their loops
-        if not suspects.isdisjoint(_choosing_loops(callee.formula, order)):
+    if suspects == loops and not any(map(_differs_on_purpose, callees)) and _probe(definition, order):
+        return
+    for callee in callees:  # the op as a whole tells nothing, but they may
+        if not suspects.isdisjoint(_choosing_loops(callee, order)):
             callee.check_derivatives(order)
-    if suspects == loops and not any(map(_differs_on_purpose, callees)):
-        _probe(definition, order)
+
+
+def _is_users(definition: Definition) -> bool:
+    return not str(getattr(definition.formula.python, "__module__", "")).startswith("tvmop.")
 
 
 def _differs_on_purpose(definition: Definition) -> bool:
-    is_builtin = getattr(definition.formula.python, "__module__", "").startswith("tvmop.")
-    return not is_builtin and bool(definition.trusts_rule or definition.formula.nondiff)
+    return _is_users(definition) and bool(definition.trusts_rule or definition.formula.nondiff)
 
 
-def _probe(definition: Definition, order: int) -> None:
-    formula = _rewritten(_widest(definition), _capped)
-    for _ in range(order - 1):
-        formula = _rewritten(formula.gradient, _capped)
-    op, marked = JitOp(formula), JitOp(_rewritten(formula, _marked))
-    for variant in _graded_variants(formula):
-        keywords = gradcheck.keywords_of(formula.interface, variant)
-        for case in _cases(op, variant, definition.examples if order == 1 else ()):
-            try:
-                trial = Trial(op, case, keywords)
-            except (IndexError, ValueError) as error:  # the op does not take these arguments
-                if isinstance(error, DefinitionError):
-                    raise
+def _probe(definition: Definition, order: int) -> bool:
+    """Whether a derivative other than 0 was confirmed anywhere."""
+
+    def twins(*rules: Rule) -> list[JitOp]:
+        """The op, and its gradient ops up to the one whose gradient has this order."""
+        formulas = [_rewritten(_widest(definition), rules)]
+        while len(formulas) < order:
+            formulas.append(_rewritten(formulas[-1].gradient, rules))
+        return list(map(JitOp, formulas))
+
+    ops, found = twins(_capped), []
+    controls = twins(_capped, _as_it_ran)[-1], JitOp(_rewritten(ops[-1].formula, [_marked]))  # seldom compiled
+    for variant in _graded_variants(ops[0].formula):
+        keywords = gradcheck.keywords_of(ops[0].interface, variant)
+        for case in _cases(ops[0], variant, definition.examples):
+            if gradcheck.takes(ops[0], case, keywords):
+                for op in ops[:-1]:
+                    case = [*_upstream(op, case, keywords), *case]
+                found.append(_compare(*(partial(Trial, op, case, keywords) for op in (ops[-1], *controls))))
+    return any(found)
+
+
+def _upstream(op: JitOp, case: Sequence[np.ndarray], keywords: dict[str, Any]) -> list[np.ndarray]:
+    found, random = op.infer(*case, **keywords), np.random.default_rng(len(case))
+    specs = [(found if op.interface.returns_tuple else [found])[k] for k in graded_outputs(op.interface.variants)]
+    return [random.uniform(0.5, 2, spec.shape).astype(spec.dtype) for spec in specs]
+
+
+def _compare(probed: Callable[[], Trial], as_it_ran: Callable[[], Trial], marked: Callable[[], Trial]) -> bool:
+    trial, is_informative = probed(), False
+    for i in trial.moving:
+        line = trial.line(i)
+        for verdict in differences.judge(line, _TOLERANCE[trial.dtype]), differences.judge_stairs(line):
+            is_informative |= bool(verdict.claimed[verdict.confirmed].any())
+            wrong = verdict.refuted & np.isfinite(verdict.claimed)
+            if not wrong.any():
                 continue
-            for i in trial.moving:
-                line = trial.line(i)
-                for verdict in differences.judge(line, _TOLERANCE[trial.dtype]), differences.judge_stairs(line):
-                    wrong = verdict.refuted & np.isfinite(verdict.claimed)
-                    if wrong.any():  # it may be wrong for a reason of its own, in a branch without the loop
-                        wrong &= np.isnan(
-                            Trial(marked, case, keywords).line(i).derivative(line.x, np.arange(line.x.size))
-                        )
-                    for j in np.flatnonzero(wrong)[:1]:
-                        raise GradientError(
-                            f"{formula.interface.name}: the gradient in {formula.interface.parameters.arguments[i]} "
-                            f"through a while_loop is wrong {trial.describe(i, j, verdict)}. {_ADVICE}"
-                        )
+            # Further steps make a derivative better than a value with a loose tolerance, and so a little unlike it.
+            is_unchanged = np.isclose(as_it_ran().line(i).derivatives(), verdict.claimed, rtol=1e-9, atol=0)
+            wrong &= is_unchanged | ~differences.judge(line, _LOOSE).confirmed
+            wrong &= np.isnan(marked().line(i).derivatives())  # a branch without the loop is not its fault
+            for j in np.flatnonzero(wrong)[:1]:
+                interface = trial.op.interface
+                raise GradientError(
+                    f"{interface.name}: the gradient in {interface.parameters.arguments[i]} through a while_loop "
+                    f"is wrong {trial.describe(i, j, verdict)}. {_ADVICE}"
+                )
+    return is_informative
 
 
 def _widest(definition: Definition) -> Formula:
@@ -123,10 +148,12 @@ def _any_size(random: np.random.Generator, shape: Sequence[int]) -> np.ndarray:
     return gradcheck.mixed(random, shape) * 10.0 ** random.choice([-3, 0, 0, 1, 2, 3, 5], shape)
 
 
-def _choosing_loops(formula: Formula, order: int) -> set[Loop]:
+def _choosing_loops(definition: Definition, order: int) -> set[Loop]:
     """The loops that a derivative of this order passes through, and in which floats decide something."""
     found: set[Loop] = set()
-    for level in range(order):
+    formula: Formula = definition.formula
+    has_rules = any(_is_users(own) and own.formula.backward for own in (definition, *definition.formula.uses()))
+    for level in range(order if has_rules else 1):  # only a rule can bring a new loop into a gradient
         formula = formula.gradient if level else formula
         for variant in _graded_variants(formula):
             found.update(*map(_loops_in, graph.walk(_roots(formula, variant))))
@@ -183,6 +210,12 @@ def _capped(node: Node, args: Sequence[Node]) -> Node:
     return graph.make(node.op, node.dtype, *args, attr=attr) if args else node
 
 
+def _as_it_ran(node: Node, args: Sequence[Node]) -> Node:
+    if node.op != "loop" or isinstance(node.attr, Series):
+        return graph.remake(node, args)
+    return graph.make("loop", node.dtype, *args, attr=Loop(_apply(_as_it_ran, node.attr.step), node.attr.max_steps))
+
+
 def _marked(node: Node, args: Sequence[Node]) -> Node:
     """The same values, with a gradient of NaN wherever it would pass through a loop."""
     made = graph.remake(node, args)
@@ -205,8 +238,8 @@ def _apply(rule: Rule, function: Function) -> Function:
     return Function(function.inputs, graph.rewrite(function.outputs, rule))
 
 
-def _rewritten(formula: Formula, rule: Rule) -> Formula:
-    return _RewrittenTensors(formula, rule) if isinstance(formula, TensorFormula) else _Rewritten(formula, rule)
+def _rewritten(formula: Formula, rules: Sequence[Rule]) -> Formula:
+    return reduce(_RewrittenTensors if isinstance(formula, TensorFormula) else _Rewritten, rules, formula)
 
 
 class _Rewritten(Formula):
