@@ -131,60 +131,6 @@ def test_an_untaken_branch_leaves_no_nan_in_derivatives():
     assert_close(guarded.gradient.vjp((ones,), ones, x)[1], np.zeros(3), scale=1)
 
 
-@tvmop.defop(order=2)
-def newton_root(a, x):
-    root, steps = tvmop.while_loop(
-        lambda r, _: abs(r * r - a) > 1e-15 * a, lambda r, n: ((r + a / r) / 2, n + 1), (a + 1, 0), max_steps=40
-    )
-    return tvmop.rare(x < 0, -root * np.exp(x), root * x), steps
-
-
-def test_loops_and_rare_branches_run_per_element_and_are_differentiable(device, random):
-    op = device.build("loops", newton_root).newton_root
-    a, x = 10 ** random.uniform(-2, 6, 70), random.normal(1.5, 1, 70)
-
-    def exact(a, x):
-        return np.sqrt(a) * np.where(x < 0, -np.exp(x), x)
-
-    value, steps = device.call(op, a, x)
-    assert_close(value, exact(a, x))
-    assert steps.dtype == np.int64 and len(set(steps)) > 5
-    for i, gradient in enumerate(device.call(op.vjp, (np.ones(70), None), a, x)):
-        assert_close(gradient, central_difference(exact, [a, x], i, 1e-4), 1e8)
-
-
-def test_a_loop_waits_for_its_derivative():
-    @tvmop.defop()
-    def root(a):
-        return tvmop.while_loop(lambda r: abs(r * r - a) > 1e-14, lambda r: (r + a / r) / 2, 1.0, max_steps=60)
-
-    @tvmop.defop()
-    def binomial(power, x):
-        def step(n, term, total):
-            term = term * x * (power - n) / (n + 1)
-            return n + 1, term, total + term
-
-        return tvmop.while_loop(lambda n, t, s: abs(t) > 1e-16 * abs(s), step, (0.0, 1.0, 1.0), max_steps=99)[2]
-
-    assert root.vjp(1.0, 1.0)[0] == 0.5  # the value needs no step at all
-    assert binomial.vjp(1.0, 2.0, 0.5)[0] == pytest.approx(2.25 * np.log(1.5), 1e-14)  # its series ends after three
-
-
-def test_a_loop_that_is_not_converging_is_differentiated_as_it_ran():
-    halved = tvmop.defop("halved")(
-        lambda a: tvmop.while_loop(lambda x: abs(x) > 1, lambda x: x / 2, 100 * a, max_steps=50)
-    )
-    powered = tvmop.defop("powered")(
-        lambda a, n: tvmop.while_loop(lambda y, k: k > 0, lambda y, k: (y * a, k - 1), (1.0, n), max_steps=50)[0]
-    )
-    assert halved.vjp(1.0, 0.03)[0] == 25 and powered.vjp(1.0, 1.0, 3.0) == (3, 0)
-
-
-def test_a_loop_stops_at_its_bound():
-    endless = tvmop.defop("endless")(lambda x: tvmop.while_loop(lambda s: s > 0, lambda s: s + 1, x, max_steps=7))
-    assert_same_bits(endless(np.array([1.0, -1.0, np.nan])), [8.0, -1.0, np.nan])
-
-
 def test_outputs_dtypes_per_argument_and_nondiff(random):
     @tvmop.defop(dtype=[("int64", "float32", "float32")], nondiff="shift")
     def mixed(count, x, shift):

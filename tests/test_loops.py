@@ -313,6 +313,7 @@ def test_find_root_tells_roots_from_poles_and_jumps():
         (lambda x: (x + 1e6) - 1e6 - 0.3, 0, 1, 0.3),
         (lambda x: x**3 - 2 * x - 4, -np.inf, np.inf, 2),  # NaN at the largest floats
         (lambda x: (x - 400) * np.exp(-x), 0, np.inf, 400),  # 0 there
+        (lambda x: x / np.sqrt(x * x + 16) - 0.6, 0, np.inf, 3),  # of the wrong sign there
         (lambda x: np.exp(-x), 0, np.inf, np.inf),
         (lambda x: x * x / x - 0.3, -1, 1, 0.3),  # NaN at 0
         (lambda x: 1 / (x * x - 2), 0, np.inf, np.nan),

@@ -13,10 +13,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tvmop import dtypes, gradcheck, shapes
+from tvmop import dtypes, gradcheck, loopcheck, shapes
 from tvmop.compiler.jit import JitOp
-from tvmop.errors import DefinitionError
-from tvmop.interface import GRADIENT_SUFFIX, Parameters, freeze
+from tvmop.errors import DefinitionError, GradientError
+from tvmop.interface import GRADIENT_SUFFIX, Parameters, Variant, freeze
 from tvmop.language.tracing import Traced
 from tvmop.promotion import Signature
 from tvmop.runtime import library
@@ -47,7 +47,8 @@ class Definition(JitOp):
         self.__name__ = formula.parameters.name
         self.names = (self.__name__, *aliases)
         self.targets, self.order, self.examples = targets, order, examples
-        self._unchecked = False
+        self._unchecked = self.trusts_rule = False
+        self._probed = 0  # the highest order of derivative whose loops have been checked
         self.variant_count = len(formula.signatures) * prod(len(v) or 1 for v in formula.parameters.attrs.values())
         if self.variant_count > MAX_VARIANTS:
             raise DefinitionError(
@@ -79,7 +80,7 @@ class Definition(JitOp):
         for derived in ("interface", "gradient", "portable"):
             self.__dict__.pop(derived, None)
         JitOp.__init__(self, self.formula.rewritten(backward=rule))
-        self._unchecked = check
+        self._unchecked, self.trusts_rule, self._probed = check, not check, 0
         return rule
 
     def schedule(self, target: str) -> Callable[[Callable[[Any], Any]], Callable[[Any], Any]]:
@@ -103,14 +104,21 @@ class Definition(JitOp):
                 gradcheck.check_rule(JitOp(definition.formula.in_float64), definition.examples)
                 definition._unchecked = False
 
+    def check_derivatives(self, order: int) -> None:
+        """`check_backward`, and the same for derivatives up to `order` that are derived through a while_loop."""
+        self.check_backward()
+        while self._probed < order:
+            loopcheck.check_loops(self, self._probed + 1)
+            self._probed += 1
+
     @functools.cached_property
     def gradient(self) -> Op:
-        self.check_backward()
-        return _Gradient(self)
+        return _Gradient(self, self, 1)
 
-    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], /, **kwargs: Any) -> tuple[Any, Any]:
-        self.check_backward()
-        return super().jvp(primals, tangents, **kwargs)
+    def _find_kernel(self, variant: Variant, role: str, target: str) -> Any:
+        if role == "tangent":
+            self.check_derivatives(1)
+        return super()._find_kernel(variant, role, target)
 
     def _compose(self, symbol: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return self.formula.apply(*self.formula.parameters.bind(args, kwargs), self)
@@ -120,17 +128,32 @@ class Definition(JitOp):
         from tvmop import store
         from tvmop.compiler import builder
 
+        shipped = self
+        try:
+            self.check_derivatives(self.order)
+        except GradientError:  # its values are still right
+            shipped = Definition(self.formula, self.targets, self._probed, self.examples, ())
         with TemporaryDirectory(dir=store.folder("portable")) as folder:  # a loaded library needs its files no more
-            return getattr(library.load(builder.build(self, folder, progress=False)), self.__name__)
+            return getattr(library.load(builder.build(shipped, folder, progress=False)), self.__name__)
 
     def __reduce__(self) -> str:
         return self.formula.python.__qualname__
 
 
 class _Gradient(JitOp):
-    def __init__(self, forward: Definition) -> None:
+    def __init__(self, definition: Definition, forward: JitOp, order: int) -> None:
+        definition.check_derivatives(order)
         super().__init__(forward.formula.gradient)
-        self._forward = forward
+        self._definition, self._forward, self._order = definition, forward, order
+
+    @functools.cached_property
+    def gradient(self) -> Op:
+        return _Gradient(self._definition, self, self._order + 1)
+
+    def _find_kernel(self, variant: Variant, role: str, target: str) -> Any:
+        if role == "tangent":
+            self._definition.check_derivatives(self._order + 1)
+        return super()._find_kernel(variant, role, target)
 
     @property
     def portable(self) -> Op:

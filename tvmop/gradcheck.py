@@ -34,7 +34,7 @@ def check_grad(op: Op, *args: Any, rtol: float | None = None, **kwargs: Any) -> 
 
 def check_rule(op: Op, examples: Sequence[Sequence[Any]]) -> None:
     """`check_grad` for every variant of an op: at its examples, or else at seeded points."""
-    note = "" if examples else " (among seeded points; defop's examples=[...] chooses others)"
+    note = "" if examples else "among seeded points (defop's examples=[...] chooses others), there is a "
     for variant in op.interface.variants:
         if op.interface.gradient_variant(variant) is not None:
             cases = [list(map(np.asarray, example, variant.inputs)) for example in examples] or seeded(op, variant)
@@ -63,7 +63,7 @@ def _compare(trial: "Trial", rtol: float | None, note: str) -> dict[int, int]:
         verdict = differences.judge(trial.line(i), rtol or _TOLERANCE[trial.dtype])
         for j in np.flatnonzero(verdict.refuted)[:1]:
             name = interface.parameters.arguments[i]
-            raise GradientError(f"{interface.name}: wrong gradient in {name}{note} {trial.describe(i, j, verdict)}")
+            raise GradientError(f"{interface.name}: {note}wrong gradient in {name} {trial.describe(i, j, verdict)}")
         confirmed[i] = int(verdict.confirmed.sum())
     return confirmed
 

@@ -58,7 +58,7 @@ def build(
     definitions = collect(source)
     _require_few_kernels(definitions)
     for definition in definitions:
-        definition.check_backward()
+        definition.check_derivatives(definition.order)
         own_targets = tuple(name for name in targets if name in definition.targets)
         own_units: dict[str, dict[str, Any]] = {name: {} for name in own_targets}
         for formula, keys in _formulas(definition.formula, definition.order):

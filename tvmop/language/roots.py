@@ -97,37 +97,54 @@ def _sqrt(x: Value) -> Value:
 
 
 def _search(f: Residual, low: Value, high: Value) -> Value:
-    start, stop, at_infinity = _ends(f, low, high)
+    start, stop, vanishing = _ends(f, low, high)
     a, b = _narrowed(f, start, stop)
     best = _either(abs(b.y) < abs(a.y), b, a)
     is_closed = _straddle(a.y, b.y) & _are_neighbours(a.x, b.x)
     gap = where(abs(b.y) < abs(a.y), abs(a.y), abs(b.y))
     is_root = _is_continuous(f, best.x, gap, is_closed)
-    otherwise = where(b.y == 0, b.x, where(_straddle(start.y, stop.y), np.nan, at_infinity))
+    otherwise = where(b.y == 0, b.x, where(_straddle(start.y, stop.y), np.nan, vanishing))
     return where((low != low) | (high != high), np.nan, where(is_root | (best.y == 0), best.x, otherwise))
 
 
 def _ends(f: Residual, low: Value, high: Value) -> tuple[_Point, _Point, Value]:
     """f at both ends, and an infinite end at which it is 0, or else NaN.
 
-    The largest float stands in for infinity. Where f overflows to NaN there, or underflows to 0, the end retreats.
+    A large float stands in for infinity, and then larger ones if f shows no change of sign: overflow inside f may give
+    it the wrong one at the largest.
     """
+    limits, nan = np.finfo(low.dtype), lift(np.nan, low.node.dtype)
+    is_open = (abs(low) == np.inf) | (abs(high) == np.inf)
+
+    def step(going: Value, reach: Value, *_: Value) -> list[Any]:
+        start, stop, vanishing = _ends_within(f, low, high, reach)
+        is_found = _straddle(start.y, stop.y) | (start.y == 0) | (stop.y == 0)
+        further = _ordered(reach * reach, lift(limits.max))[0]
+        return [going, is_open & ~is_found & (reach < further), further, vanishing, *start, *stop]
+
+    first = lift(2.0 ** (limits.maxexp // 8), low.node.dtype)
+    _, _, vanishing, *points = value_loop([lift(True), first, *[nan] * 5], step, 4)
+    return _Point(*points[:2]), _Point(*points[2:]), vanishing
+
+
+def _ends_within(f: Residual, low: Value, high: Value, furthest: Value) -> tuple[_Point, _Point, Value]:
+    """`_ends`, with an infinite end `furthest` from the other. Where f is NaN there, or underflows to 0, it retreats."""
     largest, nan = lift(np.finfo(low.dtype).max), lift(np.nan, low.node.dtype)
 
-    def step(done: Value, reach: Value, at_infinity: Value, *points: Value) -> list[Any]:
+    def step(done: Value, reach: Value, vanishing: Value, *points: Value) -> list[Any]:
         end, other = where(done == 0, low, high), where(done == 0, high, low)
         is_open = abs(end) == np.inf
         origin = where((abs(other) < np.inf) & (reach < largest), other, 0)
         x = where(is_open, origin + where(end < 0, -reach, reach), end)
         new = _Point(x, f(x))
         retreats = is_open & ~(abs(new.y) > 0) & (reach > 2)
-        at_infinity = where(is_open & (reach == largest) & (new.y == 0), end, at_infinity)
+        vanishing = where(is_open & (reach == largest) & (new.y == 0), end, vanishing)
         first = _either(done == 0, new, _Point(*points[:2]))
-        reach = where(retreats, where(reach > 2.0**17, _sqrt(reach), reach * 0.5), largest)
-        return [done < 2, where(retreats, done, done + 1), reach, at_infinity, *first, *new]
+        reach = where(retreats, where(reach > 2.0**17, _sqrt(reach), reach * 0.5), furthest)
+        return [done < 2, where(retreats, done, done + 1), reach, vanishing, *first, *new]
 
-    _, _, at_infinity, *points = value_loop([lift(0, "int32"), largest, *[nan] * 5], step, 2 * _MAX_RETREATS)
-    return _Point(*points[:2]), _Point(*points[2:]), at_infinity
+    _, _, vanishing, *points = value_loop([lift(0, "int32"), furthest, *[nan] * 5], step, 2 * _MAX_RETREATS)
+    return _Point(*points[:2]), _Point(*points[2:]), vanishing
 
 
 def _are_neighbours(a: Value, b: Value) -> Value:

@@ -323,8 +323,11 @@ def require_closed(name: str, nodes: Sequence[Node], axes: Sequence[Node]) -> No
             raise DefinitionError(f"{name} uses an index that is not its own, and that no reduction runs over")
         if node.op == "axis" and graph.find(node.args, "load"):
             raise DefinitionError(f"{name} has a size that is read from data; mask a fixed size with `where` instead")
-        if node.op == "loop" and graph.find(node.attr.step.outputs, "load"):
-            raise DefinitionError(f"{name}: the state of a while_loop cannot index a tensor; use tvmop.routine")
+        if node.op == "input":
+            raise DefinitionError(
+                "while_loop and find_root work on one element, so their values cannot meet a whole tensor: "
+                "call them inside te.compute, or use tvmop.routine"
+            )
 
 
 def compute(shape: Iterable[Any], element: Callable[..., Any], name: str = "compute") -> Tensor:
