@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from math import prod
 from typing import Any, ClassVar
 
-from tvmop import dtypes, gradcheck, shapes
+from tvmop import dtypes, gradcheck, loopcheck, shapes
 from tvmop.compiler import portable
 from tvmop.compiler.jit import JitOp
 from tvmop.compiler.session import exclusive
 from tvmop.errors import DefinitionError
-from tvmop.interface import GRADIENT_SUFFIX, Parameters, as_python, freeze
+from tvmop.interface import GRADIENT_SUFFIX, Parameters, Variant, as_python, freeze
 from tvmop.language.tracing import Traced
 from tvmop.lazy import forget, lazy
 from tvmop.promotion import Signature
@@ -46,7 +46,8 @@ class Definition(JitOp):
         self.__name__ = formula.parameters.name
         self.names = (self.__name__, *aliases)
         self.targets, self.order, self.examples = targets, order, examples
-        self._unchecked = False
+        self._unchecked = self.trusts_rule = False
+        self.checked_order = 0  # the highest order of derivative whose loops have been checked
         self.variant_count = len(formula.signatures) * prod(len(v) or 1 for v in formula.parameters.attrs.values())
         if self.variant_count > MAX_VARIANTS:
             raise DefinitionError(
@@ -77,7 +78,7 @@ class Definition(JitOp):
             return functools.partial(self.backward, check=check)
         callers = [op for op in list(self.by_token.values()) if isinstance(op, Definition) and op.formula.calls(self)]
         self._start_again(self.formula.rewritten(backward=rule))
-        self._unchecked = check
+        self._unchecked, self.trusts_rule = check, not check
         for caller in callers:  # their graphs hold the old gradient
             caller._start_again(caller.formula.rewritten(caller.formula.backward))
         return rule
@@ -85,6 +86,7 @@ class Definition(JitOp):
     def _start_again(self, formula: Traced) -> None:
         forget(self)
         JitOp.__init__(self, formula)
+        self.checked_order = 0
 
     def schedule(self, target: str) -> Callable[[Callable[[Any], Any]], Callable[[Any], Any]]:
         """Replace the default schedule of the forward on a target. The function gets a `tvm.s_tir.Schedule`."""
@@ -108,14 +110,22 @@ class Definition(JitOp):
                 gradcheck.check_rule(JitOp(definition.formula.in_float64), definition.examples)
                 definition._unchecked = False
 
+    @exclusive()
+    def check_derivatives(self, order: int) -> None:
+        """`check_backward`, and the same for derivatives up to `order` that are derived through a while_loop."""
+        self.check_backward()
+        while self.checked_order < order:
+            loopcheck.check_loops(self, self.checked_order + 1)
+            self.checked_order += 1
+
     @lazy
     def gradient(self) -> Op:
-        self.check_backward()
         return _Gradient(self, self, 1)
 
-    def jvp(self, primals: Sequence[Any], tangents: Sequence[Any], /, **kwargs: Any) -> tuple[Any, Any]:
-        self.check_backward()
-        return super().jvp(primals, tangents, **kwargs)
+    def _find_kernel(self, variant: Variant, role: str, target: str) -> Any:
+        if role == "tangent":
+            self.check_derivatives(1)
+        return super()._find_kernel(variant, role, target)
 
     def _compose(self, symbol: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return self.formula.apply(*self.formula.parameters.bind(args, kwargs), self)
@@ -129,19 +139,26 @@ class Definition(JitOp):
 
 
 class _Gradient(JitOp):
-    """A definition's gradient op, or at a greater depth that of its gradient op."""
+    """A definition's gradient op, or at a higher order that of its gradient op."""
 
-    def __init__(self, forward: JitOp, definition: Definition, depth: int) -> None:
+    @exclusive()
+    def __init__(self, definition: Definition, forward: JitOp, order: int) -> None:
+        definition.check_derivatives(order)
         super().__init__(forward.formula.gradient)
-        self._definition, self._depth = definition, depth
+        self._definition, self._order = definition, order
 
-    @functools.cached_property
+    @lazy
     def gradient(self) -> Op:
-        return _Gradient(self, self._definition, self._depth + 1)
+        return _Gradient(self._definition, self, self._order + 1)
 
-    @functools.cached_property
+    def _find_kernel(self, variant: Variant, role: str, target: str) -> Any:
+        if role == "tangent":
+            self._definition.check_derivatives(self._order + 1)
+        return super()._find_kernel(variant, role, target)
+
+    @lazy
     def portable(self) -> Op:
-        return portable.built(self._definition, self._depth)
+        return portable.built(self._definition, self._order)
 
     def __reduce__(self) -> Any:
         return self.portable.__reduce__()

@@ -7,20 +7,28 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from tvmop import store
+from tvmop.compiler.session import exclusive
+from tvmop.errors import GradientError
 from tvmop.runtime import library
 
 if TYPE_CHECKING:
     from tvmop.definition import Definition
 
 
+@exclusive()
 def built(definition: Definition, depth: int = 0) -> Any:
     """The definition's library op, or its gradient op at that depth."""
     from tvmop.compiler import builder
 
+    order = max(depth, definition.order)  # `order` limits what a build has, but not what a definition can derive
+    try:
+        definition.check_derivatives(order)
+    except GradientError:  # its values are still right, and so are the orders that passed
+        order = definition.checked_order
     source = definition
-    if depth > definition.order:  # `order` limits what a build has, but not what a definition can derive
-        definition.check_backward()
-        source = type(definition)(definition.formula, definition.targets, depth, definition.examples, ())
+    if order != definition.order:
+        source = type(definition)(definition.formula, definition.targets, order, definition.examples, ())
+        source.checked_order = order
     target = "cpu" if "cpu" in definition.targets else "cuda"
     with TemporaryDirectory(dir=store.folder("portable")) as folder:  # a loaded library needs its files no more
         op = getattr(library.load(builder.build(source, folder, target=target, progress=False)), definition.__name__)

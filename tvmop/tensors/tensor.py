@@ -381,8 +381,6 @@ def require_closed(name: str, nodes: Sequence[Node], axes: Sequence[Node], *, is
             )
         if node.op == "axis" and graph.find(node.args, "load"):
             raise DefinitionError(f"{name} has a size that is read from data; mask a fixed size with `where` instead")
-        if node.op == "loop" and graph.find(node.attr.step.outputs, "load"):
-            raise DefinitionError(f"{name}: the state of a while_loop cannot index a tensor; use tvmop.routine")
 
 
 def compute(shape: Iterable[Any], element: Callable[..., Any], name: str = "compute") -> Tensor:
