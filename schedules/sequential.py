@@ -17,6 +17,7 @@ from tvmop.schedules.job import Choice, Job
 from tvmop.tensor_abi import CUDA, MAX_LANES
 from tvmop.tensors import indices
 from tvmop.tensors.indices import index
+from tvmop.tensors.program import is_known_in_advance, not_negative
 from tvmop.tensors.routine import Routine
 from tvmop.tensors.statements import Statement, Variable, flattened
 from tvmop.tensors.tensor import Tensor
@@ -41,7 +42,8 @@ def _vectorised(job: Job) -> tuple[int, ...]:
 
 def _padded(array: Tensor) -> list[Value]:
     """Rows of an odd length, so that a column does not fall into one set of the cache."""
-    return [*array.sizes[:-1], array.sizes[-1] | 1] if array.ndim > 1 else list(array.sizes)
+    sizes = list(map(not_negative, array.shape))
+    return [*sizes[:-1], sizes[-1] | 1] if array.ndim > 1 else sizes
 
 
 def workspace(routine: Routine) -> list[Value]:
@@ -56,7 +58,7 @@ def work(statements: Sequence[Statement]) -> Value:
     total = index(1)
     for statement in statements:
         steps = statement.nodes[0].args[0] if statement.kind == "for" else index(1).node
-        is_known = not indices.axes_in([steps]) and not is_stoppable(statement)
+        is_known = is_known_in_advance(steps) and not is_stoppable(statement)
         total += cost(statement.nodes) + work(statement.body) * (index(steps) if is_known else _TYPICAL_STEPS)
     return total
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
+from itertools import chain
 from typing import Any
 
 from tvmop import dtypes, tensor_abi
@@ -11,7 +12,7 @@ from tvmop.interface import GRADIENT_SUFFIX, Variant
 from tvmop.schedules import contraction, families, sequential
 from tvmop.schedules.job import Job
 from tvmop.tensor_abi import ACROSS, ALONG, CUDA, STRIDED
-from tvmop.tensors import fusion, indices, tensor
+from tvmop.tensors import fusion, indices, splitting, tensor
 from tvmop.tensors.formula import TensorFormula
 from tvmop.tensors.indices import expression, extent
 from tvmop.tensors.program import Program
@@ -44,19 +45,21 @@ def jobs_of(program: Program) -> tuple[dict[Job, Any], dict[Tensor, Tensor]]:
             jobs[Job(tuple(own.outputs), own)] = own.library and (own.library, own.inputs)
         elif isinstance(owner.source, Stage):
             stage = contraction.with_packed_operands(owner)
+            stage = stage if splitting.excess(owner, stage) <= 0 else owner.source
             jobs |= {Job((copy,), copy.source): None for copy in stage.inputs if copy not in owner.inputs}
             jobs[Job((owner,), stage)] = contraction.as_matrix_product(owner.source)
     return jobs, fused
 
 
 def lower(
-    formula: TensorFormula, variant: Variant, role: str, target: str
+    formula: TensorFormula, variant: Variant, role: str, target: str, *, checked: bool = True
 ) -> tuple[tensor_abi.Program, list[NestUnit]]:
+    """A user's schedule is compared with the default, unless `checked` is false."""
     program = traced(formula, variant, role)
     default, units = _lower(formula, program, role, target, None)
     if role != "call" or target not in formula.schedules:
         return default, units
-    own, more = _lower(formula, program, role, target, formula.schedules[target])
+    own, more = _lower(formula, program, role, target, formula.schedules[target], checked)
     stages = (t.source for t in tensor.walk(filter(None, program.outputs)) if isinstance(t.source, Stage))
     extents = tuple(expression(extent(axis)) for stage in stages for axis in stage.reduced)
     return own._replace(fallback=(extents, default)), more + units
@@ -64,15 +67,15 @@ def lower(
 
 @lru_cache(maxsize=16)  # 16-bit variants share programs
 def _lower(
-    formula: TensorFormula, program: Program, role: str, target: str, schedule: Any
+    formula: TensorFormula, program: Program, role: str, target: str, schedule: Any, checked: bool = True
 ) -> tuple[tensor_abi.Program, list[NestUnit]]:
     name = formula.interface.name
     jobs, fused = jobs_of(program._replace(outputs=()) if schedule else program)
     if schedule:
         from tvmop.compiler import user_schedule
 
-        own, stored = user_schedule.scheduled(program, schedule, name)
-        jobs, fused = jobs | dict.fromkeys(own), fused | stored
+        own, stored = user_schedule.scheduled(program, schedule, target, name, checked=checked)
+        jobs, fused = jobs | dict.fromkeys(chain(*map(_fitted, own))), fused | stored
     across = formula.interface.arrangement in _ANY_AXIS and _is_common(formula, role)
     lowering = _Lowering(name, [CUDA] if target == "cuda" else [ALONG, ACROSS, STRIDED] if across else [ALONG])
     inputs = tuple(None if x is None else lowering.number(x) for x in program.inputs)
@@ -98,6 +101,13 @@ def _lower(
     return tensor_abi.Program(tensors, inputs, outputs, program.like, checks, steps, combiners), lowering.units
 
 
+def _fitted(job: Job) -> list[Job]:
+    """A job of a user's schedule, after any that it needs in order to fit a kernel."""
+    source = splitting.with_inputs_joined(job.outputs[0], job.source)
+    needed = tensor.walk(source.inputs, job.source.inputs)
+    return [*(Job((owner,), owner.source) for owner in needed), Job(job.outputs, source)]
+
+
 class _Lowering:
     def __init__(self, name: str, flavours: Sequence[str]) -> None:
         self.name, self.flavours = name, flavours
@@ -109,11 +119,10 @@ class _Lowering:
 
     def step(self, job: Job, library: Any = None) -> tensor_abi.Step:
         source = job.source
-        words = 4 * (len(source.axes) + 4) + len(job.scalars) + sum(4 + t.ndim for t in job.operands)
-        if words > tensor_abi.MAX_WORDS:
+        if splitting.excess(job.outputs[0], source) > 0:
             raise DefinitionError(
-                f"{self.name}: the stage {job.outputs[0].name} reads {len(source.inputs)} tensors, which takes {words} "
-                f"words to describe, and the limit is {tensor_abi.MAX_WORDS}"
+                f"{self.name}: the stage {job.outputs[0].name} has {len(source.axes)} axes and writes "
+                f"{len(job.outputs)} tensors, which is more than one kernel can take: merge some axes or results"
             )
         return tensor_abi.Step(
             writes=tuple(map(self.number, job.outputs)),

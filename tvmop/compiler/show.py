@@ -31,7 +31,7 @@ def show(formula: Formula, variant: Variant, stage: str) -> str:
 
     units: Sequence[Any] = [] if isinstance(formula, TensorFormula) else [unit_for(formula, variant, "call")]
     if isinstance(formula, TensorFormula):
-        program, found = programs.lower(formula, variant, "call", "cuda" if stage == "cuda" else "cpu")
+        program, found = programs.lower(formula, variant, "call", "cuda" if stage == "cuda" else "cpu", checked=False)
         own = {schedule.symbol for step in program.steps for schedule in step.schedules.values()}
         units = [unit for unit in found if unit.symbol in own]
     isa = machine.runnable()[0]

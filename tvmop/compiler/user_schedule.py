@@ -10,25 +10,27 @@ import tvm
 from tvm import s_tir, te, tirx
 
 from tvmop import dtypes
+from tvmop.compiler import drafts, schedule_check
+from tvmop.compiler.rfactor import Schedule
 from tvmop.errors import DefinitionError
 from tvmop.language import graph
 from tvmop.language.formula import blaming
-from tvmop.language.graph import Node
+from tvmop.language.graph import Function, Node
 from tvmop.language.value import Value
 from tvmop.schedules.job import Job
 from tvmop.tensors import indices, tensor
-from tvmop.tensors.combiners import identity
 from tvmop.tensors.dialect import INDEX_OPERATIONS
-from tvmop.tensors.program import Program, without_rules
+from tvmop.tensors.program import Program, is_known_in_advance, without_rules
 from tvmop.tensors.reader import Reader
 from tvmop.tensors.routine import Routine
-from tvmop.tensors.statements import Builder, flattened, nodes_in
+from tvmop.tensors.statements import Builder, Statement, flattened
 from tvmop.tensors.tensor import Stage, Tensor
 
 _REDUCERS = {
     "sum": te.sum, "max": te.max, "peak": te.max, "min": te.min,
     "prod": te.comm_reducer(lambda a, b: a * b, lambda dtype: tirx.const(1, dtype)),
 }  # fmt: skip
+_COMBINERS = {"Add": "sum", "Mul": "prod", "Max": "max", "Min": "min"}
 _LOWERING = (
     "LowerInitBlock", "PlanAndUpdateBufferAllocationLocation", "ConvertBlocksToOpaque", "CompactBufferAllocation",
     "LowerOpaqueBlock",
@@ -36,30 +38,33 @@ _LOWERING = (
 _MAX_LANES = 256
 
 
-def scheduled(program: Program, function: Callable[[Any], Any], name: str) -> tuple[list[Job], dict[Tensor, Tensor]]:
+def scheduled(
+    program: Program, function: Callable[[Any], Any], target: str, name: str, *, checked: bool
+) -> tuple[list[Job], dict[Tensor, Tensor]]:
     """A job for each outermost loop, and the tensor that each output has become."""
     outputs, inputs = list(filter(None, program.outputs)), list(filter(None, program.inputs))
-    with blaming(f"the schedule of {name}"):
-        nests = _Nests(tensor.batch_of(inputs))
+    with blaming(f"the {target} schedule of {name}"):
+        nests = _Nests(tensor.batch_of(inputs), vectors=target == "cpu")
         plain = without_rules(outputs, {})
         results = [owner for owner in dict.fromkeys(plain) if owner not in inputs]
-        schedule = s_tir.Schedule(nests.prim_func(inputs, results))
+        schedule = Schedule(nests.prim_func(inputs, results))
         function(schedule)
-        lowered = tvm.transform.Sequential([getattr(s_tir.transform, step)() for step in _LOWERING])(schedule.mod)[
-            "main"
-        ]
-        stored = {own: Tensor(own.name, own.shape, own.dtype, nests.batch) for own in results}
-        jobs = nests.read_function(lowered, [*inputs, *stored.values()])
-    return jobs, {output: stored.get(own, own) for output, own in zip(outputs, plain, strict=True)}
+        lower = tvm.transform.Sequential([getattr(s_tir.transform, step)() for step in _LOWERING])
+        tensors = {own: Tensor(own.name, own.shape, own.dtype, nests.batch) for own in results}
+        found = nests.read_function(lower(schedule.mod)["main"], [*inputs, *tensors.values()])
+        stored = {output: tensors.get(own, own) for output, own in zip(outputs, plain, strict=True)}
+        if checked and found:
+            schedule_check.check(program, found, stored)
+    return list(map(drafts.finished, found)), stored
 
 
 class _Nests(Reader):
-    def __init__(self, batch: frozenset[int]) -> None:
+    def __init__(self, batch: frozenset[int], *, vectors: bool) -> None:
         super().__init__()
-        self.batch = batch
+        self.batch, self.vectors = batch, vectors
         self.sizes: dict[Node, Any] = {}
         self.foreign: dict[Tensor, Any] = {}
-        self.bodies: list[tuple[Node, list[Node]]] = []
+        self.bodies: list[Function] = []
         self.buffers: dict[int, Tensor] = {}
         self.constant: set[Tensor] = set()
         self.builder, self.own = Builder(), list[Tensor]()
@@ -80,6 +85,8 @@ class _Nests(Reader):
         def element(*at: Any) -> Any:
             reduced = [te.reduce_axis((0, self._write(indices.extent(axis), {})), "k") for axis in stage.reduced]
             value = self._hide(stage.value, dict(zip(stage.axes, (*at, *(k.var for k in reduced)), strict=True)))
+            if reduced and stage.value.dtype == "bool":  # TVM has no identity for booleans, nor an rfactor
+                return (te.min if stage.combiner in ("min", "prod") else te.max)(value.astype("uint8"), axis=reduced)
             return _REDUCERS[str(stage.combiner)](value, axis=reduced) if reduced else value
 
         return element
@@ -92,7 +99,8 @@ class _Nests(Reader):
         if node.op == "constant" and node.dtype == "int64":
             return tirx.const(int(node.value), "int64")
         if node.op == "load":
-            return self.foreign[node.attr](*(self._write(position, axes) for position in node.args))
+            element = self.foreign[node.attr](*(self._write(position, axes) for position in node.args))
+            return element.astype(node.dtype)
         if node.op in INDEX_OPERATIONS and node.args[-1].dtype == "int64":
             return INDEX_OPERATIONS[node.op](*(self._write(arg, axes) for arg in node.args))
         return self._hide(node, axes)
@@ -100,15 +108,29 @@ class _Nests(Reader):
     def _hide(self, node: Node, axes: dict[Node, Any]) -> Any:
         below = graph.walk([node], children=lambda inner: () if inner.op in ("load", "axis") else inner.args)
         leaves = [inner for inner in below if inner.op in ("load", "axis")]
-        self.bodies.append((node, leaves))
+        types = tuple(leaf.dtype for leaf in leaves)
+        closed = graph.substitute([node], dict(zip(leaves, graph.parameters(types), strict=True)))
+        self.bodies.append(Function(types, closed))
         number = len(self.bodies) - 1
         return tirx.call_pure_extern(node.dtype, "body", number, *(self._write(leaf, axes) for leaf in leaves))
 
     def opaque(self, args: list[Any]) -> Value:
-        node, leaves = self.bodies[args[1].value]
-        return Value(
-            graph.substitute([node], {leaf: self.read(arg).node for leaf, arg in zip(leaves, args[2:], strict=True)})[0]
-        )
+        body = self.bodies[args[1].value]
+        given = (graph.cast(self.read(arg).node, dtype) for arg, dtype in zip(args[2:], body.inputs, strict=True))
+        if all(node.dtype not in dtypes.FLOATS for node in graph.walk(body.outputs)):  # it may be a size
+            return Value(body(*given)[0])
+        return Value(graph.make("body", body.output_types[0], *given, attr=body))
+
+    def _read(self, expression: Any) -> Value:
+        """The only floats that TVM sees are those of reductions."""
+        kind, dtype = type(expression).__name__, str(expression.ty)
+        if kind == "FloatImm":  # TVM's identities of max and min are finite
+            combiner = {0: "sum", 1: "prod"}.get(expression.value, "min" if expression.value > 0 else "max")
+            return Value(graph.make("identity", dtype, attr=combiner))
+        if kind in _COMBINERS and dtype in dtypes.FLOATS:
+            operands = self.read(expression.a).node, self.read(expression.b).node
+            return Value(graph.make("combine", dtype, *operands, attr=_COMBINERS[kind]))
+        return super()._read(expression)
 
     def load(self, source: Any, positions: list[Value]) -> Value:
         owner = self.buffers[source.__chandle__()]
@@ -129,21 +151,34 @@ class _Nests(Reader):
         return jobs
 
     def _allocate(self, buffer: Any) -> Tensor:
-        shape = indices.nodes_of(map(self.read, buffer.shape))
-        if indices.axes_in(shape):
+        shape = tuple(map(self._at_least, buffer.shape))
+        if not all(map(is_known_in_advance, shape)):
             raise DefinitionError(f"the size of {buffer.name} changes from step to step, which is not supported")
         self.buffers[buffer.__chandle__()] = Tensor(buffer.name, shape, str(buffer.dtype), self.batch)
         return self.buffers[buffer.__chandle__()]
+
+    def _at_least(self, size: Any) -> Node:
+        """TVM may shrink an array to what is read of it. If only the loops or the data know how far, it stays whole."""
+        node = indices.index(self.read(size)).node
+        if isinstance(size, tirx.Min) and not is_known_in_advance(node):
+            return next(filter(is_known_in_advance, map(self._at_least, (size.a, size.b))), node)
+        return node
 
     def _axis(self, variable: Any, extent: Any, start: Any = None) -> Node:
         axis = indices.new_axis(self.read(extent))
         self.bind(variable, indices.index(axis) + (0 if start is None else self.read(start)))
         return axis
 
+    def _is_spread(self, loop: Any) -> bool:
+        """Whether threads can take its steps. The call must be able to count those."""
+        is_parallel = getattr(loop, "kind", None) == tirx.ForKind.PARALLEL
+        length = loop.value if _is_bound(loop) else loop.extent if is_parallel else None
+        return length is not None and is_known_in_advance(self.read(length).node)
+
     def _job(self, statement: Any) -> Job:
         """The outermost loops that are parallel or bound become its axes."""
         axes = []
-        while _is_bound(statement) or getattr(statement, "kind", None) == tirx.ForKind.PARALLEL:
+        while self._is_spread(statement):
             if _is_bound(statement):
                 axes.append(self._axis(statement.node.var, statement.value))
             else:
@@ -153,13 +188,6 @@ class _Nests(Reader):
         self._statement(statement)
         statements = tuple(self.builder.blocks[0])
         places = [s.nodes[0] for s in flattened(statements) if s.kind == "write" and s.nodes[0].attr not in self.own]
-        used = indices.axes_in(nodes_in(statements))
-        if any(
-            axis in used and not indices.is_one(*axis.args) and axis not in indices.axes_in([place])
-            for axis in axes
-            for place in places
-        ):
-            raise DefinitionError("threads cannot share a reduction: split it with rfactor, and spread the parts")
         written = tuple(dict.fromkeys(place.attr for place in places))
         routine = Routine(
             written[0].name, tuple(axes), statements, (*written, *self.own), len(written), self.batch, as_written=True
@@ -173,17 +201,20 @@ class _Nests(Reader):
                 for part in statement.seq:
                     self._statement(part)
             case "AllocBuffer" if "shared" not in statement.buffer.scope():
-                self.own.append(self._allocate(statement.buffer))
+                array = self._allocate(statement.buffer)
+                self.own.append(array)
+                builder.add("allocate", array[[0] * array.ndim].node)
             case "Bind":
                 self.bind(statement.var, self.read(statement.value))
             case "AttrStmt" if not _is_bound(statement):
                 self._statement(statement.body)
             case "For":
                 axis = self._axis(statement.loop_var, statement.extent, statement.min)
-                count = getattr(statement.extent, "value", 0)
-                is_vector = statement.kind == tirx.ForKind.VECTORIZED and 1 < count <= _MAX_LANES
-                with builder.block("lanes" if is_vector else "for", axis):
+                with builder.block("for", axis):
                     self._statement(statement.body)
+                loop = builder.blocks[-1][-1]
+                if self.vectors and statement.kind == tirx.ForKind.VECTORIZED and _fits_one_vector(loop):
+                    builder.blocks[-1][-1] = loop._replace(kind="lanes")
             case "IfThenElse":
                 condition = self.read(statement.condition)
                 for test, branch in (condition, statement.then_case), (~condition, statement.else_case):
@@ -192,10 +223,6 @@ class _Nests(Reader):
             case "BufferStore":
                 self.known = {key: value for key, value in self.known.items() if not _is_stale(value)}
                 owner, value = self.buffers[statement.buffer.__chandle__()], self.read(statement.value)
-                if (
-                    isinstance(statement.value, tirx.FloatImm) and abs(statement.value.value) > 1
-                ):  # TVM's finite identity
-                    value = identity("min" if statement.value.value > 0 else "max", dtypes.compute_type(owner.dtype))
                 builder.write(owner[list(map(self.read, statement.indices))].node, value)
             case "Evaluate":
                 pass
@@ -203,6 +230,16 @@ class _Nests(Reader):
                 raise DefinitionError(
                     "only the outermost loops of a stage can be bound to threads, and threads cannot share memory"
                 )
+
+
+def _fits_one_vector(loop: Statement) -> bool:
+    """Lanes keep in step: they have no arrays, vectors or loop lengths of their own, and each writes its own place."""
+    (axis,), count = loop.nodes, indices.extent(loop.nodes[0])
+    for kind, nodes, _ in flattened(loop.body):
+        moves = axis in indices.axes_in(nodes[:1])
+        if kind in ("allocate", "lanes") or (kind == "for" and moves) or (kind == "write" and not moves):
+            return False
+    return count.op == "constant" and 1 < count.value <= _MAX_LANES
 
 
 def _is_bound(statement: Any) -> bool:

@@ -1,18 +1,18 @@
 """Decides which tensors are stored. The others are computed where they are read."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
 from tvmop.language import graph
 from tvmop.language.cost import cost
 from tvmop.language.graph import Node
-from tvmop.tensors import indices, tensor
-from tvmop.tensors.program import remade, without_rules
+from tvmop.tensors import indices, splitting, tensor
+from tvmop.tensors.program import remade, rewritten, without_rules
 from tvmop.tensors.routine import Routine
-from tvmop.tensors.statements import converted
 from tvmop.tensors.tensor import Stage, Tensor
 
 _CHEAP, _FEW_SITES = 8, 3
+_MAX_NODES = 400  # a long chain is cut about this often: the time to inline and compile grows faster than its length
 _BY_PRODUCT_OF = {"svdvals": ("svd", 1)}
 
 
@@ -22,20 +22,46 @@ def fuse(outputs: Sequence[Tensor]) -> list[Tensor]:
     if by_products := _by_products(outputs):
         outputs = without_rules(outputs, by_products)
     ordered = list(tensor.walk(outputs))
-    sources: dict[Tensor, Stage | Routine] = {}
-    for owner in reversed(ordered):
-        readers = {reader: source for reader, source in sources.items() if owner in source.inputs}
-        if owner not in outputs and _should_inline(owner, list(readers.values())):
-            sources |= {reader: _inline(owner, source) for reader, source in readers.items()}
-        elif owner.source is not None:
-            sources[owner] = owner.source
     done = {owner: owner for owner in ordered if owner.source is None}
-    for owner, source in reversed(sources.items()):
+    for owner, source in reversed(_stored(ordered, set(outputs)).items()):
+        if owner in done:
+            continue
         if source is owner.source and all(done[read] is read for read in source.inputs):
-            done.setdefault(owner, owner)
-        elif owner not in done:
-            done |= remade(owner, source, done)
+            found = {own: own for own in (source.outputs if isinstance(source, Routine) else [owner])}
+        else:
+            found = remade(owner, source, done)
+        done |= zip(found, splitting.fitted(list(found.values())), strict=True)
     return [done[output] for output in outputs]
+
+
+def _stored(ordered: Sequence[Tensor], outputs: set[Tensor]) -> dict[Tensor, Stage | Routine]:
+    """The tensors that are kept, last first, each with a source that has taken in the others."""
+    sources: dict[Tensor, Stage | Routine] = {}
+    readers: dict[Tensor, dict[Tensor, None]] = defaultdict(dict)
+    for owner in reversed(ordered):
+        old = {reader: sources[reader] for reader in readers[owner] if owner in sources[reader].inputs}
+        new = {} if owner.source is None else {owner: owner.source}
+        if owner not in outputs and _should_inline(owner, list(old.values())):
+            inlined = {reader: _inline(owner, source) for reader, source in old.items()}
+            if all(_stays_modest(reader, old[reader], source) for reader, source in inlined.items()):
+                new = inlined
+        sources |= new
+        for read in owner.inputs:
+            readers[read] |= dict.fromkeys(new)
+    return sources
+
+
+def _stays_modest(reader: Tensor, old: Stage | Routine, new: Stage | Routine) -> bool:
+    """Whether the kernel still has room for its parameters, and compiles quickly. One that grows no worse passes."""
+    count = _count_nodes(new)
+    if count > _MAX_NODES and isinstance(new, Stage) and count > _count_nodes(old):
+        return False
+    over = splitting.excess(reader, new)
+    return over <= 0 or over <= splitting.excess(reader, old)
+
+
+def _count_nodes(source: Stage | Routine) -> int:
+    return sum(1 for _ in graph.walk(source.nodes))
 
 
 def _by_products(outputs: Sequence[Tensor]) -> dict[Tensor, Tensor]:
@@ -75,7 +101,4 @@ def _inline(owner: Tensor, reader: Stage | Routine) -> Stage | Routine:
             return graph.substitute([owner.source.value], dict(zip(owner.source.axes, args, strict=True)))[0]
         return graph.remake(node, args)
 
-    if isinstance(reader, Routine):
-        return replace(reader, statements=converted(reader.statements, lambda nodes: graph.rewrite(nodes, rule)))
-    *positions, value = graph.rewrite([*reader.indices, reader.value], rule)
-    return replace(reader, indices=tuple(positions), value=value)
+    return rewritten(reader, rule)

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from tvmop.language import graph
 from tvmop.language.graph import Node
+from tvmop.language.value import Value
 from tvmop.tensors import tensor
-from tvmop.tensors.indices import extent, new_axis, same_shape
+from tvmop.tensors.indices import expression, extent, greatest, index, new_axis, same_shape
 from tvmop.tensors.routine import Routine
 from tvmop.tensors.statements import converted
 from tvmop.tensors.tensor import Shape, Stage, Tensor
@@ -102,6 +103,28 @@ def expanded(value: Tensor, leading: Shape, rank: int) -> Tensor:
         return value
     shape = (*leading, *value.shape[value.ndim - rank :])
     return tensor.compute(shape, lambda *i: value.broadcast(i[: len(leading)], *i[len(leading) :]), value.name)
+
+
+def not_negative(size: Node) -> Value:
+    """How many elements a dimension has. One such as n - 2 is empty at small sizes."""
+    return index(size) if size.op == "size" else greatest(size, 0)
+
+
+def is_known_in_advance(size: Node) -> bool:
+    """Whether a call can work it out from the shapes alone."""
+    try:
+        expression(size)
+    except LookupError:
+        return False
+    return True
+
+
+def rewritten(source: Stage | Routine, rule: Callable[[Node, Sequence[Node]], Node]) -> Stage | Routine:
+    """`source`, with its nodes rebuilt by a rule for graph.rewrite that keeps its axes."""
+    if isinstance(source, Routine):
+        return replace(source, statements=converted(source.statements, lambda nodes: graph.rewrite(nodes, rule)))
+    *positions, value = graph.rewrite([*source.indices, source.value], rule)
+    return replace(source, indices=tuple(positions), value=value)
 
 
 def remade(

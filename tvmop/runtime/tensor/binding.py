@@ -92,10 +92,8 @@ class Binding:
         return self._values[expression]
 
     def core_shape(self, tensor: Tensor) -> Shape:
-        shape = tuple(map(self.evaluate, tensor.shape))
-        if min(shape, default=0) < 0:
-            raise ValueError(f"{self.name}: with the shapes {self._listed}, it would make a tensor of shape {shape}")
-        return shape
+        """A size below 0 is empty, as a range is. Only a result may not have one: see `placed`."""
+        return tuple(max(0, self.evaluate(size)) for size in tensor.shape)
 
     def batch_shape(self, arguments: Sequence[int]) -> Shape:
         return broadcast((1,) * len(self.batch), *(self.batches[i] for i in arguments))  # type: ignore[return-value]
@@ -114,4 +112,7 @@ class Binding:
             return self.arguments[like]  # type: ignore[return-value]
         if self._results:
             return self._results[like - count]
-        return self.plainly(program.tensors[(*program.inputs, *program.outputs)[position]])  # type: ignore[index]
+        tensor = program.tensors[(*program.inputs, *program.outputs)[position]]  # type: ignore[index]
+        if min(shape := tuple(map(self.evaluate, tensor.shape)), default=0) < 0:
+            raise ValueError(f"{self.name}: with the shapes {self._listed}, it would make a tensor of shape {shape}")
+        return self.plainly(tensor)
