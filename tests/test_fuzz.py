@@ -1,0 +1,17 @@
+"""A few programs from the fuzzer. `python -m tests.fuzz` runs as many as there is time for."""
+
+import pytest
+
+from tests.fuzz.compare import Case
+
+SEEDS = {"vjp": range(4), "jvp": [4], "second": [5], "schedule": [1, 2, 3, 16, 51]}
+
+
+@pytest.mark.parametrize(("mode", "seed"), [(mode, seed) for mode, seeds in SEEDS.items() for seed in seeds])
+def test_random_programs_agree_with_pytorch(mode, seed):
+    case = Case(seed, mode)
+    try:
+        case.run()
+    finally:
+        print(case)
+    assert case.tally["arrays"]
