@@ -105,3 +105,23 @@ def test_sizes_that_go_negative_are_empty():
         assert_close(tails.sum() + total, reference(x))
         slopes = [central_difference(lambda t, d=d, x=x: reference(x + t * d), [0.0], 0) for d in np.eye(n)]
         assert_close(gradient, slopes, 1e4, scale=1)
+
+
+def test_a_triangle_inside_a_triangle():
+    def formula(total, x, n, i):
+        return total(i + 1, n, lambda j: np.tanh(total(j + 1, n, lambda k: x[k] * x[i])))
+
+    def in_te(start, stop, term):
+        axis = te.reduce_axis((start, stop))
+        return te.sum(term(axis), axis=axis)
+
+    def in_python(start, stop, term):
+        return sum(map(term, range(start, stop)), 0.0)
+
+    op = tvmop.defop("op", signature="(n)->(n)", dtype="float64")(
+        lambda x: te.compute(x.shape, lambda i: formula(in_te, x, x.shape[0], i))
+    )
+    for n in 0, 1, 2, 6:
+        x = np.linspace(0.1, 0.7, n)
+        assert_close(op(x), [formula(in_python, x, n, i) for i in range(n)], 10)
+    tvmop.check_grad(op, x)

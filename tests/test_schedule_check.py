@@ -205,6 +205,19 @@ def test_size_conditions_literal_sizes_indices_and_domains_are_not_blamed(random
     assert_close(op(table, ids, [2.0]), np.log(table[ids[20:] - 1] - 1000) / 2)
 
 
+def test_a_stage_that_is_read_at_a_clipped_index():
+    def formula(x):
+        squares = te.compute(x.shape, lambda i: x[i] * x[i])
+        return te.compute((1,), lambda i: squares[np.clip(i + 2, 0, x.shape[0] - 1)])
+
+    op = scheduled(formula, "(n)->(1)", lambda sch: None)
+    assert [op(np.arange(1.0, n + 1)).item() for n in (1, 2, 5)] == [1, 4, 9]
+
+
+def test_an_op_with_no_stages():
+    assert scheduled(lambda x: x, "(n)->(n)", lambda sch: None)([1.0, 2.0]).tolist() == [1, 2]
+
+
 def test_tiles_that_overlap_are_no_race(random):
     def formula(x):
         squares = te.compute(x.shape, lambda i: x[i] * x[i], name="squares")

@@ -99,7 +99,7 @@ class Writer:
             f"({n} + 1)", f"(2 * {n})", f"({n} // 2)", f"({n} + {other})", f"({n} * {other})", "1", "3", "9"
         )
 
-    def reduction(self, loops):
+    def reduction(self, loops, *, nested=False):
         combiner = self.pick("sum", "sum", "sum", "max", "min", "prod")
         own = [Loop(f"k{next(self.serial)}", self.length()) for _ in range(self.pick(1, 1, 1, 2))]
         ranges = [f"(0, {loop.length}{self.pick(' - 2', *[''] * 9)})" for loop in own]
@@ -109,6 +109,8 @@ class Writer:
             ranges[0] = self.pick(f"(0, {i} + 1)", f"({i} + 1, {n})", f"(0, {n} - {i})", f"(1, {i} - 1)")
         inner = [*loops, *own]
         term = f"{self.element(inner)} * {self.element(inner)}" if self.chance(0.4) else self.value(inner, 1)
+        if not nested and self.chance(0.15):
+            term = f"{term} * tanh({self.reduction(inner, nested=True)})"
         term = f"1 + 0.1 * sin({term})" if combiner == "prod" else term
         text = f"reduce({combiner!r}, {_tuple(ranges)}, {self.function(own, term)})"
         return f"tanh({text})" if combiner in ("max", "min") else text  # an empty one is infinite

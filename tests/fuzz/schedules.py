@@ -55,7 +55,8 @@ class RandomSchedule:
 
     def reverse_compute_at(self, block, loops):
         for loop in self._a_loop_of(self.sch.get_producers(block)):
-            self.sch.reverse_compute_at(block, loop)
+            with suppress(ValueError):  # how TVM turns down a block that does not read its producer in order
+                self.sch.reverse_compute_at(block, loop)
 
     def inline(self, block, loops):
         self.random.choice([self.sch.compute_inline, self.sch.reverse_compute_inline])(block)

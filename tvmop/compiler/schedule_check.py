@@ -26,9 +26,11 @@ from tvmop.tensor_abi import ALONG, CpuAxis, Header
 from tvmop.tensors import fusion, indices, tensor
 from tvmop.tensors.program import Program, without_rules
 from tvmop.tensors.routine import Routine
+from tvmop.tensors.statements import Statement
 from tvmop.tensors.tensor import Shape, Tensor
 
 _SMALL_TRIAL, _BUDGET = 1 << 13, 1 << 23  # points of the stages: of a trial that always runs, and of the others in all
+_STEPS_PER_POINT = 8  # steps beyond the points are mostly padding, and do nothing
 _JUNK = (0x7F7F7F7F7F7F7F7F, ~0x7F7F7F7F7F7F7F7F)  # large and odd, then small and even, in every integer dtype
 
 
@@ -92,8 +94,10 @@ class _Comparison:
         return all(_value(n, sizes) > 0 for n in reduced) and all(_value(n, sizes) >= 0 for n in lengths)
 
     def _points(self, sizes: Sizes) -> int:
+        """The work of a trial. A schedule may take far more steps than the stages have points."""
         spaces = [*(x.shape for x in self.inputs), *(tuple(map(indices.extent, stage.axes)) for stage in self.stages)]
-        return sum(prod(max(1, n) for n in _shape(space, sizes)) for space in spaces)
+        steps = sum(_steps(job.source.axes, job.source.statements, sizes, {}) for job, _ in self.scheduled)
+        return sum(prod(max(1, n) for n in _shape(space, sizes)) for space in spaces) + steps // _STEPS_PER_POINT
 
     def _expect(self, kernels: ctypes.CDLL, sizes: Sizes, junk: int) -> "_Memory | None":
         """Run the default, on integers that are valid indices. None if there are none, or the op refuses the sizes."""
@@ -154,7 +158,7 @@ class _Memory:
         room = _value(sequential.workspace(source)[-1].node, sizes) if isinstance(source, Routine) else 0
         workspace = np.empty(room, "uint8")
         words = [*Header(0, workspace.ctypes.data, 0), *(sizes[scalar.attr] for scalar in job.scalars)]
-        for length in 1, *_shape(tuple(map(indices.extent, source.axes)), sizes):
+        for length in 1, *_lengths(source.axes, sizes):
             words.extend(CpuAxis(0, length, length))
         for array in map(self.__getitem__, (*job.outputs, *source.inputs)):
             words.extend([array.ctypes.data, 0, *array.strides])
@@ -165,9 +169,29 @@ def _jobs(outputs: Iterable[Tensor]) -> list[Job]:
     return [Job((owner,), owner.source) for owner in tensor.walk(outputs) if owner.source]
 
 
+def _steps(axes: Sequence[Node], body: Sequence[Statement], sizes: Sizes, outer: dict[Node, str]) -> int:
+    """About how often the innermost loops go round, if `body` runs for each point of `axes`.
+
+    Each loop of `outer` is halfway through: `sizes` has its index, under the name that `outer` gives it.
+    """
+    if not axes:
+        inner = (_steps(s.nodes[:1] if s.kind == "for" else (), s.body, sizes, outer) for s in body if s.body)
+        return max(1, sum(inner))
+    try:
+        length = max(0, _value(indices.extent(axes[0]), sizes, outer))
+    except LookupError:  # it is read from data
+        length = max(sizes.values(), default=1)
+    name = f"loop {len(outer)}"
+    return length * _steps(axes[1:], body, sizes | {name: length // 2}, outer | {axes[0]: name})
+
+
+def _lengths(axes: Iterable[Node], sizes: Sizes) -> tuple[int, ...]:
+    return _shape(tuple(map(indices.extent, axes)), sizes)
+
+
 @np.errstate(divide="ignore")
-def _value(size: Node, sizes: Sizes) -> int:
-    return int(shapes.evaluate(indices.expression(size), sizes))
+def _value(size: Node, sizes: Sizes, axes: dict[Node, str] | None = None) -> int:
+    return int(shapes.evaluate(indices.expression(size, axes), sizes))
 
 
 def _shape(shape: Shape, sizes: Sizes) -> tuple[int, ...]:

@@ -133,7 +133,9 @@ class _Nests(Reader):
         return super()._read(expression)
 
     def load(self, source: Any, positions: list[Value]) -> Value:
-        owner = self.buffers[source.__chandle__()]
+        owner = self.buffers.get(source.__chandle__())
+        if owner is None:
+            raise DefinitionError(f"it inlines {source.name} away, but a stage still reads it")
         return owner[positions] if owner in self.constant else self.builder.read(owner[positions].node)
 
     def read_function(self, function: tirx.PrimFunc, tensors: Sequence[Tensor]) -> list[Job]:
@@ -146,7 +148,7 @@ class _Nests(Reader):
         for statement in tirx.stmt_list(function.body):
             if isinstance(statement, tirx.AllocBuffer):
                 self._allocate(statement.buffer)
-            else:
+            elif not isinstance(statement, tirx.Evaluate):  # all there is, if the op returns its arguments
                 jobs.append(self._job(statement))
         return jobs
 
