@@ -141,6 +141,12 @@ def test_vectors_inside_vectors_and_a_result_that_two_nests_write(random):
         assert_close(op(a, a), a @ a, scale=100)
 
 
+def test_vectors_where_the_batch_is_innermost_in_memory(random):
+    op = scheduled(lambda x: x * 2, "(n)->(n)", lambda sch: sch.vectorize(sch.split(*loops(sch), [None, 4])[1]))
+    x = np.asfortranarray(random.normal(size=(11, 13)))
+    assert_close(op(x), x * 2)
+
+
 @pytest.mark.parametrize("signature", ["(m,n)->(m)", "(3,1000)->(3)"])
 def test_a_race_is_refused_each_time(signature):
     op = rows(shared_rows, signature=signature)

@@ -298,15 +298,16 @@ def separate_reductions(name: str, roots: Sequence[Node]) -> tuple[Node, ...]:
 
 
 def _reduction(name: str, kept: Sequence[Node], node: Node, args: Sequence[Node]) -> Tensor:
-    value, *reduced = args
-    for i in range(len(reduced)):
-        axis = reduced[i]
+    value, axes = args[0], [*kept, *args[1:]]
+    for i in range(len(axes)):  # a kept axis can be an outer reduction's
+        axis = axes[i]
         if axes_in(axis.args):  # a triangle, as in a running sum: take the rectangle around it
             whole = new_axis(_largest(name, extent(axis)))
             taken = where(index(axis) < index(extent(axis)), Value(value), identity(node.attr, value.dtype))
-            value, *reduced = graph.substitute([taken.node, *reduced], {axis: whole})
-    require_closed(name, [*kept, *reduced, value], [*kept, *reduced])
-    return stage(name, tuple(map(extent, kept)), [*kept, *reduced], kept, value, node.attr)
+            value, *axes = graph.substitute([taken.node, *axes], {axis: whole})
+    require_closed(name, [*axes, value], axes)
+    kept = axes[: len(kept)]
+    return stage(name, tuple(map(extent, kept)), axes, kept, value, node.attr)
 
 
 def _largest(name: str, size: Node) -> Value:
@@ -314,7 +315,8 @@ def _largest(name: str, size: Node) -> Value:
     if any(term and term.op != "axis" and axes_in([term]) for term in form):
         raise DefinitionError(f"{name}: a reduce_axis may depend on other axes only linearly; mask a fixed one instead")
     ends = {a: (index(extent(a)) - 1 if form[a] > 0 else index(0)).node for a in form if a and a.op == "axis"}
-    return index(*graph.substitute([indices.from_linear(form).node], ends))
+    (largest,) = graph.substitute([indices.from_linear(form).node], ends)
+    return _largest(name, largest) if axes_in([largest]) else index(largest)
 
 
 def require_closed(name: str, nodes: Sequence[Node], axes: Sequence[Node]) -> None:

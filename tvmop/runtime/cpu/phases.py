@@ -26,6 +26,8 @@ _DOUBLE, _BYTE = np.dtype("float64"), np.dtype("uint8")
 _MAX_TASKS, _ENOUGH_TASKS = 256, 32
 _BLOCK_BYTES, _MAX_SCRATCH = 96 << 10, 4 << 20
 _MAX_COPY = 1 << 16
+# A phase needs a few slots of its own. It has fewer steps and arrays than slots, so those fit the driver too.
+_STEP_SLOTS = abi.MAX_SLOTS - 16
 _ACROSS_BLOCK = 256  # items, so that each row of a block is a few cache lines
 _FREE_PARTIALS, _MAX_PARTIALS = 1 << 16, 1 << 23  # bytes
 
@@ -69,6 +71,9 @@ class CpuPlanner(Planner):
         return Run(words, (source.array, target.array))
 
     def add_steps(self) -> None:
+        # A user's schedule may write a tensor in several phases, so its packed copy must start from it and go back.
+        self._homes: dict[int, View] = {}
+        self._written: set[int] = set()
         self._choose_lanes()
         phases = self._phases()
         results = set(self.views) | {tensor for tensor, _ in self.deliveries}
@@ -104,7 +109,8 @@ class CpuPlanner(Planner):
         largest = max(self.views.values(), key=lambda view: prod(view.shape))
         rank, size = len(self.batch), largest.dtype.itemsize
         packed = [axis for axis in range(rank) if largest.strides[axis] == size]
-        can = all(ACROSS in step.schedules or not step.extents for step in self.steps)
+        # A user's schedule can have no axes, and yet vectors of its own that lie along a last dimension.
+        can = all(ACROSS in s.schedules or not (s.extents or s.schedules[ALONG].packed) for s in self.steps)
         self.across = bool(packed) and can and len(largest.shape) > rank
         self.lanes = packed[0] if self.across else max(range(rank), key=lambda axis: (min(self.batch[axis], 16), axis))
 
@@ -146,33 +152,42 @@ class CpuPlanner(Planner):
 
     def _phases(self) -> list[list[Step]]:
         """Each step joins the earliest phase that can take it."""
-        phases: list[tuple[Any, list[Step]]] = []
+        phases: list[tuple[Any, list[Step], set[Any]]] = []
         ready: dict[int, int] = {}  # the first phase that may use each tensor
         for step in self.steps:
             kind = self.batch_shape(step.domain) if self._can_fuse(step) else None
             first = max((ready.get(tensor, 0) for tensor in (*self.reads(step), *step.writes)), default=0)
-            number = next((n for n in range(first, len(phases)) if kind and phases[n][0] == kind), len(phases))
+            slots = self._slots(step)
+            fitting = (n for n in range(first, len(phases)) if kind and phases[n][0] == kind)
+            number = next((n for n in fitting if len(phases[n][2] | slots) <= _STEP_SLOTS), len(phases))
             if number == len(phases):
-                phases.append((kind, []))
+                phases.append((kind, [], set()))
             phases[number][1].append(step)
+            phases[number][2].update(slots)
             ready |= dict.fromkeys(step.writes, number + self._sums_batch(step))
-        return [steps for _, steps in phases]
+        return [steps for _, steps, _ in phases]
+
+    def _slots(self, step: Step) -> set[Any]:
+        """A key for each slot that the step may take in a plan with others. Equal keys share a slot."""
+        tensors = self.program.tensors
+        words = {(t, word) for t in (*step.writes, *step.reads) for word in range(2 + len(tensors[t].shape))}
+        own = 1 + self._sums_batch(step) * (2 + len(tensors[step.writes[0]].shape))  # its workspace, and partial sums
+        return words | {*step.scalars, *self.extents(step), *((id(step), word, "own") for word in range(own))}
 
     def _is_packed(self, view: View) -> bool:
         axis = self.lanes if self.across else len(view.shape) - 1
         return view.strides[axis] == view.dtype.itemsize or view.shape[axis] == 1 or 0 in view.shape
 
     def _add_phase(self, steps: Sequence[Step]) -> None:
-        uses, copies = [], []
+        uses, writes = [], dict.fromkeys(tensor for step in steps for tensor in step.writes)
         for step in steps:
             tensors = (*step.writes, *step.reads)
             for position in self._schedule(step).packed:
                 tensor = tensors[position]
                 if tensor in self.views and not self._is_packed(self.views[tensor]):
                     old, self.views[tensor] = self.views[tensor], self._temporary(tensor)
-                    if any(tensor in other.writes for other in steps):
-                        copies.append((self.views[tensor], old))
-                    else:
+                    self._homes[tensor] = old
+                    if tensor in self._written or tensor not in writes:
                         self.copy(old, self.views[tensor])
         for step in steps:
             sizes = tuple(map(self.binding.__getitem__, step.scalars)), tuple(self.extents(step))
@@ -182,8 +197,9 @@ class CpuPlanner(Planner):
             if step.scatters:
                 self.zero(self.views[step.writes[0]])
         _Phase(self, self.batch_shape(steps[0].domain), self.lanes, uses).add()
-        for source, target in copies:
-            self.copy(source, target)
+        self._written.update(writes)
+        for tensor in filter(self._homes.__contains__, writes):
+            self.copy(self.views[tensor], self._homes[tensor])
 
     def combine(self, parts: View, target: View, combiner: str | None) -> None:
         """Join the rows of `parts` into a dense tensor."""

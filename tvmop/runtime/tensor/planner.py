@@ -151,7 +151,7 @@ class Planner:
         for step in reversed(self.program.steps):
             if not (needed - given).isdisjoint(step.writes):
                 steps.insert(0, step)
-                needed |= set(self.reads(step))
+                needed |= {*self.reads(step), *step.writes}  # under a user's schedule, an earlier step may start one
         return steps, needed - {tensor for step in steps for tensor in step.writes}
 
     def _result(self, operand: Operand, given: Sequence[Operand]) -> View:
