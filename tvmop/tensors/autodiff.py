@@ -13,7 +13,7 @@ from tvmop.errors import DefinitionError
 from tvmop.language import autodiff, graph
 from tvmop.language.graph import Function, Node, Primitive
 from tvmop.language.value import Value, where
-from tvmop.tensors import indices, prover, tensor
+from tvmop.tensors import indices, products, prover, tensor
 from tvmop.tensors.indices import extent, new_axis
 from tvmop.tensors.program import Custom, instantiate
 from tvmop.tensors.tensor import Batch, Shape, Stage, Tensor
@@ -92,21 +92,12 @@ def _shares(owner: Tensor, grad: Tensor, active: set[Tensor], gated: bool) -> It
 def _seed(owner: Tensor, upstream: Value) -> Value:
     """The gradient of the stage's value at one point, given that of the element that it goes to."""
     stage, term = owner.source, Value(owner.source.value)
-
-    def combined(combiner: str, value: Value) -> Value:
-        name = f"{owner.name}_{combiner}"
-        return tensor.stage(name, owner.shape, stage.axes, stage.indices, value.node, combiner)[stage.indices]
-
     if stage.combiner in ("max", "min", "peak"):
         wins = (term == owner[stage.indices]) | (term != term)
-        return where(wins, upstream / combined("sum", wins.astype(term.dtype)), 0)
+        ties = tensor.stage(f"{owner.name}_sum", owner.shape, stage.axes, stage.indices, wins.astype(term.dtype).node)
+        return where(wins, upstream / ties[stage.indices], 0)
     if stage.combiner == "prod":
-        # Zeros are kept out of the division. Their sum is 0 too, but it has the derivative that second orders need.
-        zero = term == 0
-        factor, own, count = where(zero, 1, term), where(zero, term, 0), zero.astype(term.dtype)
-        others = combined("sum", count) - count
-        rest = where(others == 0, 1, where(others == 1, combined("sum", own) - own, 0))
-        return upstream * (combined("prod", factor) / factor * rest)
+        return upstream * products.others(owner, pullback)
     return upstream
 
 
