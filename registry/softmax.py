@@ -31,9 +31,9 @@ def _scale(x: Tensor, axis: Any) -> Tensor:
 
 def _log_of_total(x: Tensor, axis: Any) -> Tensor:
     """The largest power is exactly 1. Leaving it out keeps the digits of a total that is barely more."""
-    powers = _powers(x, axis)
-    ones = reduced("sum", powers, axis, term=lambda power: (power == 1).astype(power.dtype))
-    return np.log1p(reduced("sum", powers, axis, term=lambda power: where(power == 1, 0, power)) + (ones - 1))
+    gaps = x - _shift(x, axis)
+    ones = reduced("sum", gaps, axis, term=lambda gap: (gap == 0).astype(gap.dtype))
+    return np.log1p(reduced("sum", gaps, axis, term=lambda gap: where(gap == 0, 0, np.exp(gap))) + (ones - 1))
 
 
 @tensor_op(_SAME, SPECIAL, "softmax", keywords={"axis": None})

@@ -7,6 +7,7 @@ number of threads.
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -14,18 +15,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tvmop import abi, dtypes
-from tvmop.runtime.cpu import launch, libraries, native, planner
+from tvmop.runtime.cpu import launch, libraries, native, planner, rows
 from tvmop.runtime.cpu.program import encode
 from tvmop.runtime.cpu.tiling import TASK_WORK, Level
 from tvmop.runtime.layout import Shape, ceil_div, dense_strides
 from tvmop.runtime.spaces import NUMPY, Space
+from tvmop.runtime.tensor.arrangements import OF_ROWS
 from tvmop.runtime.tensor.planner import Action, Planner, View
 from tvmop.tensor_abi import ACROSS, ALONG, KEPT, MAX_LANES, STRIDED, Schedule, Step, combiner_key
 
 _DOUBLE, _BYTE = np.dtype("float64"), np.dtype("uint8")
 _MAX_TASKS, _ENOUGH_TASKS = 256, 32
 _BLOCK_BYTES, _MAX_SCRATCH = 96 << 10, 4 << 20
-_MAX_COPY = 1 << 16
+_MAX_COPY, _MAX_TEMPORARY = 1 << 16, 4 << 20  # bytes
 _ACROSS_BLOCK = 256  # items, so that each row of a block is a few cache lines
 _FREE_PARTIALS, _MAX_PARTIALS = 1 << 16, 1 << 23  # bytes
 
@@ -45,7 +47,7 @@ class Run:
 
 
 class _Use(NamedTuple):
-    """A step with its sizes. An operand that is None lives in scratch memory."""
+    """A step with its sizes. An operand that is a tensor's number, and not a view, lives in scratch memory."""
 
     step: Step
     schedule: Schedule
@@ -56,9 +58,21 @@ class _Use(NamedTuple):
     operands: list[Any]
 
 
+class _Side(NamedTuple):
+    """Of a tile. `axis` is the phase's, or None if a tile has the whole extent."""
+
+    axis: int | None
+    extent: int
+    size: int
+
+
 class CpuPlanner(Planner):
     def reads(self, step: Step) -> Sequence[int]:
         return step.library[1] if step.library and self._in_library(step) else step.reads
+
+    def goes_by_tiles(self, tensor: int, view: View) -> bool:
+        is_large = prod(view.shape) * self.dtype(tensor).itemsize > _MAX_TEMPORARY
+        return is_large and self.binding.arrangement in OF_ROWS and self.program.tensors[tensor].shape == rows.CORE
 
     def _in_library(self, step: Step) -> bool:
         return libraries.should_run(step, self.program, self.binding)
@@ -70,6 +84,9 @@ class CpuPlanner(Planner):
 
     def add_steps(self) -> None:
         self._choose_lanes()
+        self.converted = {t: self.views.pop(t) for t in self._to_convert()}  # a tile at a time, by each reader
+        self.recomputed: dict[int, Step] = {}  # likewise
+        self.is_streaming = self._should_stream()
         phases = self._phases()
         results = set(self.views) | {tensor for tensor, _ in self.deliveries}
         for phase in reversed(phases):
@@ -80,22 +97,59 @@ class CpuPlanner(Planner):
                 is_stored = step.scatters or self._sums_batch(step) or len(phase) == 1
                 for tensor in step.writes:
                     if tensor not in self.views and (is_stored or tensor in results | elsewhere):
-                        self.views[tensor] = self._shared_home(step, tensor, phases) or self._temporary(tensor)
+                        self._place(step, tensor, phases, may_recompute=tensor not in results)
         for phase in phases:
             if phase[0].library and self._in_library(phase[0]):
                 self.plan.actions.append(libraries.action(phase[0], self.views, len(self.batch)))
-            else:
-                self._add_phase(phase)
+            elif phase[0].writes[0] not in self.recomputed:
+                self._add_phase([*self._preludes(phase[0]), *phase])
+        self.views |= self.converted
+
+    def _is_large(self, tensor: int) -> bool:
+        return self.goes_by_tiles(tensor, View(0, self.shape(tensor), (), self.dtype(tensor)))
+
+    def _to_convert(self) -> list[int]:
+        """The large arguments that kernels cannot read as they are."""
+        written = {tensor for step in self.steps for tensor in step.writes}
+        return [
+            tensor
+            for tensor, view in self.views.items()
+            if tensor not in written and self._is_large(tensor)
+            if view.dtype != self.dtype(tensor) or (self.across and not self._is_packed(view))
+        ]
+
+    def _should_stream(self) -> bool:
+        """Whether whole rows cannot be kept in scratch memory. Each step is then a phase, cut along its rows."""
+        if any(not self._fits([tensor]) or self.shape(tensor)[-2] > 1 for tensor in self.converted):
+            return True
+        between = [step for step in self.steps if step.writes[0] not in self.views and self._is_large(step.writes[0])]
+        return not all(map(self._can_fuse, between))
+
+    def _place(self, writer: Step, tensor: int, phases: list[list[Step]], *, may_recompute: bool) -> None:
+        home = self._shared_home(writer, tensor, phases)
+        is_pointwise = writer.combiner is None and not self._sums_batch(writer)
+        if home is None and may_recompute and self.is_streaming and is_pointwise and self._is_large(tensor):
+            self.recomputed[tensor] = writer
+        else:
+            self.views[tensor] = home or self._temporary(tensor)
+
+    def _preludes(self, step: Step) -> list[Step]:
+        """The steps that run again on each tile of this one, in order."""
+        writers = [self.recomputed[tensor] for tensor in step.reads if tensor in self.recomputed]
+        return list({s.writes: s for writer in writers for s in (*self._preludes(writer), writer)}.values())
+
+    def _all_reads(self, step: Step) -> set[int]:
+        return {tensor for own in (*self._preludes(step), step) for tensor in self.reads(own)}
 
     def _shared_home(self, writer: Step, tensor: int, phases: list[list[Step]]) -> View | None:
         """The memory of a tensor that replaces this one, element by element, in the last step that reads it."""
-        last = next((step for phase in phases[::-1] for step in phase[::-1] if tensor in self.reads(step)), None)
+        last = next((step for phase in phases[::-1] for step in phase[::-1] if tensor in self._all_reads(step)), None)
         if last is None or writer.scatters or tensor not in last.overwrites or self._sums_batch(last):
             return None
         home = self.views.get(last.writes[0])
         if home is None or (home.shape, home.dtype) != (self.shape(tensor), self.dtype(tensor)):
             return None
-        is_taken = any(self.views.get(other) == home for other in last.reads)
+        is_taken = any(self.views.get(other) == home for other in self._all_reads(last))
         is_wanted = any(tensor == other for other, _ in self.deliveries)
         return None if is_taken or is_wanted else home
 
@@ -130,13 +184,19 @@ class CpuPlanner(Planner):
         return prod(self.shape(tensor)[len(self.batch) :]) * self.dtype(tensor).itemsize
 
     def _can_fuse(self, step: Step) -> bool:
-        batch, least = self.batch_shape(step.domain), _ACROSS_BLOCK if self.across else 1
+        batch = self.batch_shape(step.domain)
         if (step.library and self._in_library(step)) or len(self.steps) == 1:
             return False
         if self._sums_batch(step):
             return self._affordable(step, prod(self.shape(step.writes[0]))) >= min(_ENOUGH_TASKS, self._tasks([step]))
-        fits = least * sum(map(self.item_bytes, step.writes)) <= _MAX_SCRATCH // 4
-        return fits and (prod(batch) >= 8 * least or self._tasks([step]) == 1)
+        return self._fits(step.writes) and (prod(batch) >= 8 * self._least_block or self._tasks([step]) == 1)
+
+    @property
+    def _least_block(self) -> int:
+        return _ACROSS_BLOCK if self.across else 1
+
+    def _fits(self, tensors: Sequence[int]) -> bool:
+        return self._least_block * sum(map(self.item_bytes, tensors)) <= _MAX_SCRATCH // 4
 
     def _tasks(self, steps: Sequence[Step]) -> int:
         return _tasks(prod(self.batch_shape(steps[0].domain)) * sum(map(self._work, steps)))
@@ -149,7 +209,7 @@ class CpuPlanner(Planner):
         phases: list[tuple[Any, list[Step]]] = []
         ready: dict[int, int] = {}  # the first phase that may use each tensor
         for step in self.steps:
-            kind = self.batch_shape(step.domain) if self._can_fuse(step) else None
+            kind = self.batch_shape(step.domain) if not self.is_streaming and self._can_fuse(step) else None
             first = max((ready.get(tensor, 0) for tensor in (*self.reads(step), *step.writes)), default=0)
             number = next((n for n in range(first, len(phases)) if kind and phases[n][0] == kind), len(phases))
             if number == len(phases):
@@ -181,7 +241,7 @@ class CpuPlanner(Planner):
             uses.append(_Use(step, self._schedule(step), *sizes, self._work(step), space, operands))
             if step.scatters:
                 self.zero(self.views[step.writes[0]])
-        _Phase(self, self.batch_shape(steps[0].domain), self.lanes, uses).add()
+        _Phase(self, self.batch_shape(steps[-1].domain), self.lanes, uses).add()
         for source, target in copies:
             self.copy(source, target)
 
@@ -215,19 +275,27 @@ def _affordable(points: int, size: int) -> int:
 
 
 class _Phase:
-    """Its axes are the batch's, and then, if it has one step, that step's."""
+    """Its axes are the batch's, and then, if it has one step, that step's. Preludes do not count as steps."""
 
     def __init__(self, owner: CpuPlanner, batch: Shape, lanes: int, uses: Sequence[_Use]) -> None:
-        self.owner, self.batch, self.lanes, self.uses = owner, batch, lanes, uses
-        self.extents = [*batch, *(uses[0].extents if len(uses) == 1 else ())]
-        self.shared = [self._shared_axes(use) for use in uses]
+        self.owner, self.batch, self.lanes = owner, batch, lanes
+        self.preludes = [use for use in uses if use.operands[0] in owner.recomputed]
+        self.uses = uses[len(self.preludes) :]
+        self.extents = [*batch, *(uses[-1].extents if len(self.uses) == 1 else ())]
+        self.shared = [self._shared_axes(use) for use in self.uses]
+        numbers = dict.fromkeys(operand for use in uses for operand in use.operands if not isinstance(operand, View))
+        self.converted = [tensor for tensor in numbers if tensor in owner.converted]
+        # This phase's axes for the dimensions of the tensors that are made a tile at a time, if it has any such.
+        is_tiled = len(self.uses) == 1 and bool(numbers)
+        self.core = [len(batch) + axis for axis in rows.core_axes(uses[-1].step)] if is_tiled else []
         self._cut()
         self.slots: dict[Shape, int] = {}
         self.arrays: dict[int, int] = {}
         self.scratch: dict[int, int] = {}
         self.scratch_used = 0
-        for unused in 0, 1:  # the driver's rows and columns
-            self._slot(abi.FROM_ZERO, 1, tag=unused + 1)
+        self.sides = self._sides()
+        for number, (axis, extent, _) in enumerate(self.sides, 1):  # the driver counts down its rows and columns
+            self._slot(abi.FROM_ZERO, extent, {axis: -1}, strides=(number, 0))
 
     def _shared_axes(self, use: _Use) -> set[int]:
         """Those along which a step's result stays the same, or may."""
@@ -237,7 +305,7 @@ class _Phase:
 
     def _cut(self) -> None:
         rank, first, shared = len(self.batch), self.uses[0], set().union(*self.shared)
-        tasks = _tasks(prod(self.batch) * sum(use.work for use in self.uses))
+        tasks = _tasks(prod(self.batch) * sum(use.work for use in (*self.preludes, *self.uses)))
         sizes = [max(1, n) if axis == self.lanes or axis >= rank else 1 for axis, n in enumerate(self.extents)]
         grains = {self.lanes: first.schedule.grains[0]} | dict(enumerate(first.schedule.grains[1:], rank))
         if len(self.uses) > 1:
@@ -254,6 +322,9 @@ class _Phase:
             sizes[self.lanes] = min(sizes[self.lanes], max(1, block // grains[self.lanes]) * grains[self.lanes])
         if any(map(self._sums_lanes, self.uses)):
             sizes[self.lanes] = min(sizes[self.lanes], _ACROSS_BLOCK)
+        if self.core:
+            (p, n), lanes = self.core, self.lanes
+            sizes[lanes], sizes[p], sizes[n] = rows.tile(sizes[lanes], sizes[p], sizes[n], self.owner.across)
 
         def split(axes: Sequence[int], wanted: int) -> int:
             for axis in axes:
@@ -290,8 +361,8 @@ class _Phase:
         return use.schedule.vector == 0 and self.lanes in self._shared_axes(use)
 
     def add(self) -> None:
-        steps, unfinished = [], []
-        for use, shared in zip(self.uses, self.shared, strict=True):
+        steps, unfinished = [step for tensor in self.converted for step in self._conversion(tensor)], []
+        for use, shared in zip((*self.preludes, *self.uses), [set()] * len(self.preludes) + self.shared, strict=True):
             target = use.operands[0]
             adding = any(axis < len(self.batch) for axis in shared) and not use.step.scatters
             operands = [self._operand(operand) for operand in use.operands]
@@ -311,7 +382,7 @@ class _Phase:
                 self._constant(0),
                 *map(self._constant, use.scalars),
             ]
-            core = range(len(self.batch), len(self.extents)) or [None] * len(use.extents)
+            core = self._axes_of(use)
             for axis, extent in zip([self.lanes, *core], [self.batch[self.lanes], *use.extents], strict=True):
                 moves, size = {axis: 1}, extent if axis is None else self.sizes[axis]
                 words += [
@@ -325,6 +396,38 @@ class _Phase:
         for parts, target, combiner in unfinished:
             self.owner.combine(parts, target, combiner)
 
+    def _axes_of(self, use: _Use) -> Sequence[int | None]:
+        """For each axis of a step, that of this phase, or None if the step takes it whole."""
+        if use in self.preludes:
+            return list(map(dict(zip(rows.CORE, self.core, strict=True)).get, use.step.extents))
+        return range(len(self.batch), len(self.extents)) or [None] * len(use.extents)
+
+    def _sides(self) -> list[_Side]:
+        """The rows and the columns of a tile that is converted."""
+        if not self.converted:
+            return [_Side(None, 1, 1)] * 2
+        lanes, *core = (_Side(axis, self.extents[axis], self.sizes[axis]) for axis in (self.lanes, *self.core))
+        length = self.owner.shape(self.converted[0])[-1]
+        p, n = core or (_Side(None, 1, 1), _Side(None, length, length))
+        return [n, lanes] if self.owner.across else [p if p.size > 1 else lanes, n]
+
+    def _conversion(self, tensor: int) -> list[list[int]]:
+        view, dtype, (height, width) = self.owner.converted[tensor], self.owner.dtype(tensor), self.sides
+        moves = dict(zip([*range(len(self.batch)), *(self.core or (-1, None))], view.strides, strict=True))
+        slot = partial(self._slot, self._argument(view), 0, moves, 0)
+        source = rows.Place(slot, (moves[height.axis], moves[width.axis]), view.dtype)
+
+        def in_scratch(offset: int, dtype: np.dtype) -> rows.Place:
+            slot = partial(self._slot, abi.FROM_SCRATCH, offset, None, 0)
+            return rows.Place(slot, (width.size * dtype.itemsize, dtype.itemsize), dtype)
+
+        size = height.size * width.size
+        self.scratch[tensor] = self._reserve(size * dtype.itemsize)
+        raw = target = in_scratch(self.scratch[tensor], dtype)
+        if dtypes.name_of(view.dtype) != dtypes.name_of(dtype):
+            raw = in_scratch(self._reserve(size * view.dtype.itemsize), view.dtype)
+        return rows.conversion(source, raw, target, size)
+
     def _finish(self, steps: list[list[int]]) -> None:
         heap = (abi.MAX_THREADS, 0, 0)
         if self.scratch_used > abi.SCRATCH_BYTES:
@@ -332,15 +435,16 @@ class _Phase:
             self._argument(self.owner.allocate((threads, self.scratch_used + 64), _BYTE))
             heap = (threads, len(self.arrays), self.scratch_used + 64)
         counts = [[level.count for level in levels] for levels in (self.outer, self.inner)]
-        words = encode(counts[0], counts[1], self.groups, self.chunks, self.slots, steps, heap=heap)
+        tile = self.sides[0].size, self.sides[1].size
+        words = encode(counts[0], counts[1], self.groups, self.chunks, self.slots, steps, tile, heap)
         self.owner.plan.actions.append(Run(words.tobytes(), tuple(self.arrays)))
 
     def _slot(
-        self, origin: int, offset: int, moves: dict[Any, int] | None = None, per_chunk: int = 0, tag: int = 0
+        self, origin: int, offset: int, moves: dict[Any, int] | None = None, per_chunk: int = 0, strides: Shape = (0, 0)
     ) -> int:
         """`moves` has the change per element of each axis."""
         per_level = [(moves or {}).get(level.axis, 0) * level.size for level in (*self.outer, *self.inner)]
-        return self.slots.setdefault((origin, offset, tag, 0, per_chunk, *per_level[::-1]), len(self.slots))
+        return self.slots.setdefault((origin, offset, *strides, per_chunk, *per_level[::-1]), len(self.slots))
 
     def _constant(self, value: int) -> int:
         return self._slot(abi.FROM_ZERO, int(value))
@@ -362,9 +466,11 @@ class _Phase:
             moves = dict(enumerate(operand.strides[:rank])) | {self.lanes: -per_lane}
             address = self._slot(self._argument(operand), 0, moves, per_chunk)
             return [address, *map(self._constant, (per_lane or operand.strides[self.lanes], *operand.strides[rank:]))]
-        shape, size = (self.sizes[self.lanes], *self.owner.shape(operand)[rank:]), self.owner.dtype(operand).itemsize
+        core = [self.sizes[axis] for axis in self.core] or self.owner.shape(operand)[rank:]
+        shape, size = (self.sizes[self.lanes], *core), self.owner.dtype(operand).itemsize
         strides = dense_strides(shape, size, [*range(1, len(shape)), 0] if self.owner.across else None)
         if operand not in self.scratch:
             self.scratch[operand] = self._reserve(prod(shape) * size)
-        address = self._slot(abi.FROM_SCRATCH, self.scratch[operand], {self.lanes: -strides[0]})
+        moves = {axis: -stride for axis, stride in zip((self.lanes, *self.core), strides, strict=False)}
+        address = self._slot(abi.FROM_SCRATCH, self.scratch[operand], moves)
         return [address, *map(self._constant, strides)]

@@ -12,6 +12,7 @@ from tvmop.runtime.layout import Layout, Shape, broadcast
 from tvmop.shapes import chosen_axes, parse
 
 Groups = tuple[tuple[int, ...], ...]
+OF_ROWS = ("reduction", "extreme", "softmax")  # those that make the chosen axes the dimensions (p, n)
 
 
 class Arranged(NamedTuple):

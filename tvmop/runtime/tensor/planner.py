@@ -111,6 +111,10 @@ class Planner:
     def reads(self, step: Step) -> Sequence[int]:
         return step.reads
 
+    def goes_by_tiles(self, tensor: int, view: View) -> bool:
+        """Whether `add_steps` can convert this tensor a tile at a time, and it is large enough to need that."""
+        return False
+
     def dtype(self, tensor: int) -> np.dtype:
         return dtypes.to_numpy(self.program.tensors[tensor].dtype)
 
@@ -165,7 +169,7 @@ class Planner:
 
     def _readable(self, view: View, operand: Operand) -> View:
         dtype, groups = self.dtype(operand.tensor), operand.placed.groups
-        if view.dtype != dtype or not _regrouped(view, groups):
+        if (view.dtype != dtype and not self.goes_by_tiles(operand.tensor, view)) or not _regrouped(view, groups):
             view = self.copy(view, self.allocate(view.shape, dtype, _grouped_order(operand.placed)))
         return _regrouped(view, groups)  # type: ignore[return-value]
 
