@@ -64,7 +64,7 @@ def total(x: Tensor, axis: Any = None, *, keepdims: bool = False) -> Tensor:
 
 @tensor_op(ROWS, ALL, "reduction")
 def prod(x: Tensor, axis: Any = None, *, keepdims: bool = False) -> Tensor:
-    """The product. Its gradient is right at zeros."""
+    """The product, with no overflow or underflow on the way. Its gradient is right at zeros."""
     return reduced("prod", x, axis, keepdims, _whole)
 
 

@@ -1,8 +1,8 @@
 """Products of floats that keep their range in any order, and their derivatives.
 
 A schedule multiplies in lanes and in parts, any of which may overflow or underflow where the whole does not. So a plain
-product is kept only if every step of it was a normal number. Any other is found again from three reductions that have no
-range to lose: the product of the mantissas, the sum of the logarithms, and a count of the zeros and infinities.
+product is kept only if every step of it was a normal number. Any other is found again from three reductions that have
+no range to lose: the product of the mantissas, the sum of the logarithms, and a count of the zeros and infinities.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tvmop import dtypes
 from tvmop.language import graph
 from tvmop.language.graph import Function, Primitive
 from tvmop.language.value import Value, lift, rare, where
@@ -90,7 +91,9 @@ class _Product:
 
 
 def in_range(owner: Tensor) -> Tensor:
-    """What a product of floats is computed as, once nothing will differentiate it."""
+    """What a product of floats is computed as, once nothing will differentiate it. Other tensors stay as they are."""
+    if getattr(owner.source, "combiner", None) != "prod" or owner.dtype not in dtypes.FLOATS:
+        return owner
     product, kept = _Product(owner.name, owner.source), owner.source.indices
     value = rare(product.is_lost, product.recovered().rounded(owner.dtype), product.plain)
     return tensor.stage(owner.name, owner.shape, kept, kept, value.node, None, owner.source.domain, owner.batch)
@@ -178,6 +181,8 @@ def _plain_others(x: Tensor, kept: int) -> Tensor:
     product = _of_rows(x, kept)
     is_zero = product.term == 0
     factor, zero = where(is_zero, 1, product.term), where(is_zero, product.term, 0)
-    count, total, squares = (product.joined("sum", part) - part for part in (is_zero.astype(x.dtype), zero, zero * zero))
+    count, total, squares = (
+        product.joined("sum", part) - part for part in (is_zero.astype(x.dtype), zero, zero * zero)
+    )
     zeros = where(count == 0, 1, where(count == 1, total, where(count == 2, (total * total - squares) / 2, 0)))
     return product.at_each_point(product.joined("prod", factor) / factor * zeros)

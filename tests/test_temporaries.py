@@ -1,0 +1,51 @@
+"""Reductions and softmax keep no full-size temporary, whatever the axis, dtype and byte order."""
+
+import tracemalloc
+from functools import cache
+
+import numpy as np
+import pytest
+from scipy import special
+
+import tvmop
+from tests.checks import assert_close
+from tvmop import ops
+
+SIZE = 1_500_007
+LAYOUTS = [((SIZE,), None), ((SIZE // 300, 300), 0), ((SIZE // 300, 300), 1), ((70, 21, 1001), (0, 2))]
+REFERENCES = {"logsumexp": special.logsumexp, "softmax": special.softmax, "log_softmax": special.log_softmax}
+REFERENCES |= {"var": np.var, "mean": np.mean}
+
+
+@cache
+def numbers():
+    """Every dtype holds them exactly."""
+    return np.random.default_rng(0).integers(-4, 5, SIZE).astype(float)
+
+
+def temporaries(call):
+    """Scratch memory is per thread, so it is measured for one."""
+    call()
+    tracemalloc.start()
+    result = call()
+    kept, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return result, (peak - kept) / tvmop.get_num_threads()
+
+
+@pytest.mark.parametrize(("shape", "axis"), LAYOUTS)
+@pytest.mark.parametrize("name", REFERENCES)
+def test_converted_arguments_and_long_rows(name, shape, axis):
+    op, x = getattr(ops, name), np.resize(numbers(), shape)
+    expected = REFERENCES[name](x, axis=axis)
+    grad = np.resize(numbers()[::-1], np.shape(expected))
+    (slope,) = op.vjp(grad, x, axis=axis)
+    for dtype in "int8", "float16", "float32", ">f8":
+        own, upstream = x.astype(dtype), grad.astype(dtype)
+        value, spare = temporaries(lambda own=own: op(own, axis=axis))
+        assert spare < 2e6
+        assert_close(np.asarray(value), expected, 10)
+        if dtype != "int8":
+            (got,), spare = temporaries(lambda own=own, upstream=upstream: op.vjp(upstream, own, axis=axis))
+            assert spare < 2e6
+            assert_close(got, slope, 10, scale=abs(slope).max())
