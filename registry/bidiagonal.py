@@ -9,8 +9,38 @@ from typing import Any
 import numpy as np
 
 from tvmop.language.value import Value, where
+from tvmop.tensors.indices import index, least
 from tvmop.tensors.routine import Array, Steps
+from tvmop.tensors.statements import Variable
 from tvmop.vmath.bits import at_least, copysign, fma, power_of_two_below, sqrt
+from tvmop.vmath.doubleword import two_sum
+
+_BLOCK = 16  # pairs of terms that are added up plainly
+
+
+def dot(steps: Steps, factors: Callable[[Value], tuple[Value, Value]], start: Any, stop: Any, dtype: Any) -> Value:
+    """The sum of the products of `factors(i)`. Blocks are added exactly, so length costs no accuracy."""
+
+    length = index(stop) - start
+    pairs = length // 2
+
+    def block(first: Any) -> tuple[Variable, Variable]:
+        """Two chains of additions halve both the wait and the rounding."""
+        even, odd = (steps.variable(0, dtype) for _ in range(2))
+        for i in steps.range(first, least(first + _BLOCK, pairs)):
+            even.value = fma(*factors(start + 2 * i), even.value)
+            odd.value = fma(*factors(start + 2 * i + 1), odd.value)
+        return even, odd
+
+    even, odd = block(0)
+    for i in steps.range(pairs * 2, length):
+        even.value = fma(*factors(start + i), even.value)
+    for number in steps.range((pairs - 1) // _BLOCK):
+        more = block((number + 1) * _BLOCK)
+        exact = two_sum(even.value, more[0].value + more[1].value)
+        total = two_sum(exact.high, odd.value + exact.low)
+        even.value, odd.value = total.high, total.low
+    return even.value + odd.value
 
 
 def squared_values(steps: Steps, matrix: Array, squares: Array, negligible: float) -> None:
@@ -36,18 +66,15 @@ def _reflect(
     """Reflect the first of `lines` onto the start of `span`, and the others with it. Returns its squared length."""
     (pivot, end), (start, _) = lines, span
 
-    def dot(line: Value) -> Value:
-        total = steps.variable(0, matrix.dtype)
-        for i in steps.range(*span):
-            total.value = fma(matrix[at(pivot, i)], matrix[at(line, i)], total.value)
-        return total.value
+    def overlap(line: Value) -> Value:
+        return dot(steps, lambda i: (matrix[at(pivot, i)], matrix[at(line, i)]), *span, matrix.dtype)
 
-    square, first = dot(pivot), matrix[at(pivot, start)]
+    square, first = overlap(pivot), matrix[at(pivot, start)]
     norm = copysign(sqrt(square), first)
     matrix[at(pivot, start)] = first + norm
     scale = where(square > negligible, -1 / (norm * (first + norm)), 0)
     for line in steps.range(pivot + 1, end):
-        factor = dot(line) * scale
+        factor = overlap(line) * scale
         for i in steps.range(*span):
             matrix[at(line, i)] = fma(factor, matrix[at(pivot, i)], matrix[at(line, i)])
     return square

@@ -25,14 +25,8 @@ _HEADROOM = 2.0**20  # the largest entry is scaled to this, so that squares of s
 
 
 def _dot(steps: Steps, a: Array, p: Value, b: Array, q: Value) -> Value:
-    """Of row p and row q. Two chains of additions halve both the wait and the rounding."""
-    (even, odd), length = (steps.variable(0, a.dtype) for _ in range(2)), a.shape[1]
-    for i in steps.range(length // 2):
-        even.value = fma(a[p, 2 * i], b[q, 2 * i], even.value)
-        odd.value = fma(a[p, 2 * i + 1], b[q, 2 * i + 1], odd.value)
-    for i in steps.range(length // 2 * 2, length):
-        even.value = fma(a[p, i], b[q, i], even.value)
-    return even.value + odd.value
+    """Of row p and row q."""
+    return bidiagonal.dot(steps, lambda i: (a[p, i], b[q, i]), 0, a.shape[1], a.dtype)
 
 
 class _Jacobi:
@@ -75,7 +69,10 @@ class _Jacobi:
         return cosine.value * sine.value * count > self.epsilon**2  # about what the sweep has left, squared
 
     def _rotate(self, p: Value, q: Value) -> tuple[Value, Value]:
-        """Returns the squares of the cosine between the columns, and of the sine of the rotation."""
+        """Returns the squares of the cosine between the columns, and of the sine of the rotation.
+
+        A swap counts as 1 for both, since the rest of the sweep then misses some pairs.
+        """
         first, second, product = self.squares[p], self.squares[q], self._dot(p, q)
         cosine = product * product / (first * second)
         needed = (cosine > (2 * self.epsilon) ** 2) & (at_most(first, second) > self.negligible)
@@ -97,7 +94,8 @@ class _Jacobi:
             at_least(first - shift, second + shift),
             at_least(at_most(first - shift, second + shift), floor),
         )
-        return where(needed, cosine, 0), sine * sine
+        moved = swap & (at_least(first, second) > self.negligible)
+        return where(moved, 1, where(needed, cosine, 0)), where(moved, 1, sine * sine)
 
     def orthogonalise(self) -> None:
         for _ in self.steps.range(_MAX_SWEEPS):

@@ -1,7 +1,9 @@
-"""Singular values and vectors against LAPACK in float64, on matrices that are hard for it and for Jacobi."""
+"""Singular values and vectors, on matrices that are hard for LAPACK and for Jacobi."""
 
 import numpy as np
 import pytest
+from mpmath import mp
+from scipy.linalg import hadamard
 
 import tvmop
 from tests.checks import assert_close, assert_same_bits
@@ -26,7 +28,7 @@ def hard_matrices(shape, random):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_hard_matrices_at_every_scale(device, shape, dtype, random):
     x = np.stack([hard_matrices(shape, random) * scale for scale in (1e-30, 1, 1e30)]).astype(dtype)
-    eps, expected = np.finfo(dtype).eps, np.linalg.svdvals(x.astype(float))
+    eps, expected = np.finfo(dtype).eps, np.linalg.svd(x.astype(float)).S  # np.linalg.svdvals is less accurate
     allowed = 20 * eps * expected[..., :1]
     u, s, vh = (part.astype(float) for part in device.call(device.ops.svd, x))
     for values in s, device.call(device.ops.svdvals, x):
@@ -39,6 +41,45 @@ def test_hard_matrices_at_every_scale(device, shape, dtype, random):
     dx = device.call(device.ops.svdvals.vjp, grad, x)[0].astype(float)
     assert (abs((dx * x).sum((-2, -1)) - (grad * expected).sum(-1)) <= allowed[..., 0] * abs(grad).sum(-1)).all()
     np.testing.assert_allclose(np.linalg.norm(dx, axis=(-2, -1)), np.linalg.norm(grad, axis=-1), rtol=20 * eps)
+
+
+def assert_within_20_eps(device, x, expected):
+    for values in device.call(device.ops.svdvals, x), device.call(device.ops.svd, x)[1]:
+        assert (abs(values - expected) <= 20 * np.finfo(x.dtype).eps * expected[..., :1]).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_sparse_and_badly_scaled_matrices(device, dtype, random):
+    """Sorting the columns within a sweep hides some pairs from it."""
+    x = random.normal(size=(40, 3, 3)) * 10 ** random.uniform(-30, 30, (40, 3, 3))
+    x[0] = [[0, 1, 3], [0, 0, 0], [2, 0, 0]]
+    x = x.astype(dtype)
+    with mp.workdps(30):
+        expected = np.array([list(mp.svd_r(mp.matrix(matrix), compute_uv=False)) for matrix in x.tolist()], float)
+    assert_within_20_eps(device, x, expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("shape", [(8, 2000, 4), (8, 13, 900), (1, 256, 256), (1, 20000, 3)])
+def test_long_runs_of_equal_entries(device, shape, dtype, random):
+    if device.is_cuda and shape[0] == 1:
+        pytest.skip("these are for LAPACK")
+    count, m, n = shape
+    entry, expected = random.uniform(0.5, 1, count).astype(dtype), np.zeros((count, min(m, n)))
+    expected[:, 0] = entry.astype(float) * np.sqrt(m * n)
+    assert_within_20_eps(device, np.ones(shape, dtype) * entry[:, None, None], expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("small", [0, 4])
+def test_crowded_values_in_lapack(dtype, small, random):
+    """Hadamard's matrices are exactly orthogonal, and these values have few enough bits that x is exact."""
+    side = hadamard(32) / 4
+    for _ in range(150):
+        values = 1 + random.integers(0, 256, 32) / 2**15
+        values[:small] = 2.0**-6
+        x = ((side * values) @ side[random.permutation(32)]).astype(dtype)
+        assert abs(ops.svdvals(x) - 2 * np.sort(values)[::-1]).max() <= 20 * np.finfo(dtype).eps * 2
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

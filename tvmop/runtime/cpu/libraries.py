@@ -5,8 +5,8 @@ from math import prod
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
-from numpy.linalg import _umath_linalg
 
+from tvmop.runtime.cpu.decomposition import decompose
 from tvmop.runtime.tensor.binding import Binding
 from tvmop.runtime.tensor.planner import Action, View
 from tvmop.tensor_abi import Program, Step
@@ -38,17 +38,11 @@ def action(step: Step, views: Mapping[int, View], rank: int) -> Action:
 
 
 def _decomposition(operands: Sequence[View]) -> Callable[..., None]:
-    def decompose(arrays: Sequence[np.ndarray]) -> None:
+    def run(arrays: Sequence[np.ndarray]) -> None:
         x, *results = (_opened(view, arrays) for view in operands)
-        x = x.astype(results[0].dtype, copy=False)
-        spoiled = ~np.isfinite(x).all((-2, -1))  # LAPACK may never return from these
-        x = np.where(spoiled[..., None, None], 0, x) if spoiled.any() else x
-        with np.errstate(all="ignore"):  # np.linalg.svd would widen float32, and take twice as long
-            (_umath_linalg.svd if len(results) == 1 else _umath_linalg.svd_s)(x, out=tuple(results))
-        for result in results:
-            result[spoiled] = np.nan
+        decompose(x, results)
 
-    return decompose
+    return run
 
 
 def _product(operands: Sequence[View], letters: Sequence[str], rank: int) -> Callable[..., None]:
