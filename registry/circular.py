@@ -3,6 +3,7 @@
 from tvmop.language.value import Value, rare, where
 from tvmop.registry.declare import FLOATS, helper, op
 from tvmop.registry.exponential import hypot, sqrt
+from tvmop.registry.slopes import chained, derivative
 from tvmop.vmath import circular
 
 
@@ -47,14 +48,20 @@ def arctan(x: Value) -> Value:
     return circular.arctan(x)
 
 
-def _angle_gradient(g: Value, _: Value, y: Value, x: Value) -> tuple[Value, Value]:
+def _angle_curvature(slopes: tuple[Value, Value], *_: Value) -> tuple[tuple[Value, Value], ...]:
+    dy, dx = slopes
+    mixed = (dx - dy) * (dx + dy)
+    return (2 * dy * dx, mixed), (mixed, -2 * dy * dx)
+
+
+@derivative(_angle_curvature)
+def angle_slopes(y: Value, x: Value) -> tuple[Value, ...]:
     radius = hypot(x, y)
     moves, extreme = (radius != 0) & (radius != float("inf")), (radius < 2.0**-40) | (radius > 2.0**40)
-    dy, dx = (where(moves, g * rare(extreme, t / radius / radius, t / (x * x + y * y)), 0) for t in (x, -y))
-    return dy, dx
+    return tuple(where(moves, rare(extreme, t / radius / radius, t / (x * x + y * y)), 0) for t in (x, -y))
 
 
-@op(FLOATS, _angle_gradient, aliases=["atan2"])
+@op(FLOATS, lambda g, _, y, x: [chained(g, slope) for slope in angle_slopes(y, x)], aliases=["atan2"])
 def arctan2(y: Value, x: Value) -> Value:
     """The angle of the point (x, y). Its gradient at the origin is 0."""
     return circular.arctan2(y, x)

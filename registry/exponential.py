@@ -6,6 +6,7 @@ import numpy as np
 
 from tvmop.language.value import Value, rare, where
 from tvmop.registry.declare import FLOATS, NUMBERS, SPECIAL, helper, op
+from tvmop.registry.slopes import chained, derivative, fading
 from tvmop.vmath import bits, exponential, logarithm
 from tvmop.vmath import power as powers
 
@@ -62,37 +63,57 @@ def _times_log(x: Value, logarithm: Value, y: Value) -> Value:
     return where((x == 0) & (y == y), 0, x * logarithm)
 
 
+@derivative(lambda ratio, x, y: (1 / y, -ratio / y))
+def quotient(x: Value, y: Value) -> Value:
+    return x / y
+
+
+@derivative(lambda _, y: [1 / y])
+def log_factor(y: Value) -> Value:
+    return log(y)
+
+
+@derivative(lambda _, y: [1 / (1 + y)])
+def log1p_factor(y: Value) -> Value:
+    return log1p(y)
+
+
 def _times_log_gradient(g: Value, x: Value, logarithm: Value, y: Value) -> tuple[Value, Value]:
-    return where((x != 0) | ~(y <= 0), g * logarithm, 0), where((x != 0) | (y != 0), g * x / y, 0)
+    in_x, in_y = chained(g, logarithm), chained(g, quotient(x, y))
+    return where((x != 0) | ~(y <= 0), in_x, 0), where((x != 0) | (y != 0), in_y, 0)
 
 
-@op(SPECIAL, lambda g, _, x, y: _times_log_gradient(g, x, log(y), y))
+@op(SPECIAL, lambda g, _, x, y: _times_log_gradient(g, x, log_factor(y), y))
 def xlogy(x: Value, y: Value) -> Value:
     """x * log(y), and 0 where x is 0."""
     return _times_log(x, log(y), y)
 
 
-@op(SPECIAL, lambda g, _, x, y: _times_log_gradient(g, x, log1p(y), 1 + y))
+@op(SPECIAL, lambda g, _, x, y: _times_log_gradient(g, x, log1p_factor(y), 1 + y))
 def xlog1py(x: Value, y: Value) -> Value:
     """x * log1p(y), and 0 where x is 0."""
     return _times_log(x, log1p(y), y)
 
 
 def _mixed_slope(x: Value, y: Value) -> Value:
-    return power(x, y - 1) + y * exponent_slope(x, y - 1)
+    return fading(power(x, y - 1), 1 + xlogy(y, x))
 
 
-@helper(lambda g, _, x, y: (where(y != 0, g * y * base_slope(x, y - 1), 0), g * _mixed_slope(x, y)))
+@derivative(lambda _, x, y: (where(y != 0, fading(base_slope(x, y - 1), y), 0), _mixed_slope(x, y)))
 def base_slope(x: Value, y: Value) -> Value:
     return powers.base_slope(x, y)
 
 
-@helper(lambda g, slope, x, y: (g * _mixed_slope(x, y), where(slope != 0, g * slope * log(x), 0)))
+@derivative(lambda slope, x, y: (_mixed_slope(x, y), fading(slope, log(x))))
 def exponent_slope(x: Value, y: Value) -> Value:
     return powers.exponent_slope(x, y)
 
 
-@op(NUMBERS, lambda g, _, x, y: (g * base_slope(x, y), g * exponent_slope(x, y)), aliases=["pow"], natural=(1,))
+def _power_gradient(g: Value, _: Value, x: Value, y: Value) -> tuple[Value, Value]:
+    return chained(g, base_slope(x, y)), chained(g, exponent_slope(x, y))
+
+
+@op(NUMBERS, _power_gradient, aliases=["pow"], natural=(1,))
 def power(x: Value, y: Value) -> Value:
     """x**y. The gradient in x is 0 where y is 0, and that in y is 0 where x is 0 and y is not negative."""
     return powers.power(x, y) if x.is_float else powers.integer_power(x, y)
@@ -110,20 +131,34 @@ def rsqrt(x: Value) -> Value:
     return 1 / bits.sqrt(x)
 
 
-@op(FLOATS, lambda g, y, x: g / (3 * y * y))
+@helper(lambda g, slope, x: g * (-2 / 3) * slope / x)
+def cbrt_slope(x: Value) -> Value:
+    return 1 / (3 * cbrt(x) * cbrt(x))
+
+
+@op(FLOATS, lambda g, y, x: g * cbrt_slope(x))
 def cbrt(x: Value) -> Value:
     """The real cube root."""
     return powers.cbrt(x)
 
 
-def _direction(g: Value, y: Value, a: Value, b: Value) -> tuple[Value, ...]:
-    """a / y and b / y, from a rescaled point where y has underflowed or overflowed."""
-    scale = where(y > 1, 0.5, bits.like(y, 2.0**60))
+def _turning(unit: tuple[Value, Value], a: Value, b: Value) -> tuple[tuple[Value, Value], ...]:
+    (cosine, sine), y = unit, hypot(a, b)
+    in_a, mixed, in_b = (where(y != 0, p / y * q, 0) for p, q in ((sine, sine), (-sine, cosine), (cosine, cosine)))
+    return (in_a, mixed), (mixed, in_b)
+
+
+@derivative(_turning)
+def direction(a: Value, b: Value) -> tuple[Value, ...]:
+    """a and b over their hypot, from a rescaled point where that has underflowed or overflowed."""
+    y = hypot(a, b)
+    scale = where((abs(a) == np.inf) | (abs(b) == np.inf), 0, where(y > 1, 0.5, bits.like(y, 2.0**60)))
+    point = [where(abs(x) == np.inf, bits.copysign(1.0, x), x * scale) for x in (a, b)]
     extreme = ~bits.is_finite_from(y, float(np.finfo(y.dtype).tiny))
-    return tuple(where(y != 0, g * rare(extreme, x * scale / hypot(a * scale, b * scale), x / y), 0) for x in (a, b))
+    return tuple(where(y != 0, rare(extreme, t / hypot(*point), x / y), 0) for x, t in zip((a, b), point, strict=True))
 
 
-@op(FLOATS, _direction)
+@op(FLOATS, lambda g, y, a, b: [where(y != 0, g * slope, 0) for slope in direction(a, b)])
 def hypot(a: Value, b: Value) -> Value:
     """sqrt(a**2 + b**2), with no overflow on the way. Its gradient at the origin is 0."""
     return powers.hypot(a, b)

@@ -1,9 +1,11 @@
 """The gamma function's family."""
 
-from tvmop.language.value import Value
+from tvmop.language.value import Value, where
 from tvmop.registry.declare import SPECIAL, helper, op
+from tvmop.registry.slopes import chained, derivative
 from tvmop.vmath import gamma
 from tvmop.vmath import polygamma as orders
+from tvmop.vmath.bits import is_positive_finite
 
 
 @op(SPECIAL, lambda g, y, x: g * digamma(x), aliases=["gammaln"])
@@ -29,12 +31,17 @@ def polygamma(n: Value, x: Value) -> Value:
     return float_polygamma(n.astype(x.dtype), x)
 
 
-@helper(lambda g, y, x, step: (g * (polygamma(1, x + step) - polygamma(1, x)), g * polygamma(1, x + step)))
+def _increase_curvature(_: Value, x: Value, step: Value) -> tuple[Value, Value]:
+    beyond = polygamma(1, x + step)
+    return where((x > 0) & is_positive_finite(step), gamma.trigamma_increase(x, step), beyond - polygamma(1, x)), beyond
+
+
+@derivative(_increase_curvature)
 def digamma_increase(x: Value, step: Value) -> Value:
     return gamma.digamma_increase(x, step)
 
 
-@op(SPECIAL, lambda g, y, a, b: (-g * digamma_increase(a, b), -g * digamma_increase(b, a)))
+@op(SPECIAL, lambda g, y, a, b: (chained(-g, digamma_increase(a, b)), chained(-g, digamma_increase(b, a))))
 def betaln(a: Value, b: Value) -> Value:
     """log|beta(a, b)|."""
     return gamma.betaln(a, b)

@@ -8,12 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from tvmop.language.value import Value, where
+from tvmop.language import autodiff
+from tvmop.language.value import Value, lift, rare, where
 from tvmop.registry.declare import SPECIAL, helper, op
 from tvmop.registry.gamma import digamma, digamma_increase
+from tvmop.registry.slopes import chained, derivative, fading, shares
 from tvmop.vmath import incomplete_beta, incomplete_gamma
+from tvmop.vmath.bits import is_positive_finite
 
 _WIDE: dict[str, Any] = {"dtype": "float64", "attrs": {"precise": [True, False]}}
+_TINY_SHAPE = 0.01
 
 
 def widened(*args: Value) -> tuple[Any, ...]:
@@ -21,12 +25,24 @@ def widened(*args: Value) -> tuple[Any, ...]:
     return *(arg.astype("float64") for arg in args), args[0].dtype == np.float64
 
 
-@helper(lambda g, y, a, x: (g * y * (np.log(x) - digamma(a + 1)), g * y * ((a - x) / x)), **_WIDE)
+def _log_slope(a: Value, x: Value, shift: int) -> Value:
+    """log(x) - digamma(a + shift). For a large a, only an x near it counts, and there they cancel."""
+    return rare(a > 1e4, np.log1p((x - a) / a) + (0.5 - shift + 1 / (12 * a)) / a, np.log(x) - digamma(a + shift))
+
+
+@helper(lambda g, y, a, x: (g * fading(y, _log_slope(a, x, 1)), g * y * ((a - x) / x)), **_WIDE)
 def gamma_weight(a: Value, x: Value, precise: bool) -> Value:
     return incomplete_gamma.weight(a, x, precise)
 
 
-@helper(lambda g, y, a, x: (g * y * (np.log(x) - digamma(a)), g * y * ((a - 1 - x) / x)), **_WIDE)
+def _density_curvature(y: Value, a: Value, x: Value) -> tuple[Value, Value]:
+    """Near x = 0 the density of the next shape down stands in for a quotient of two zeros."""
+    in_a = where(a < 2.0**-60, np.exp(-x) / x, fading(y, _log_slope(a, x, 0)))
+    in_x = where(a == 1, -y, fading(y, where(a > 2, a - x - 1, a - 1 - x) / x))
+    return in_a, rare((a > 1) & (x < 2.0**-60), gamma_density(a - 1, x, precise=True) - y, in_x)
+
+
+@derivative(_density_curvature, **_WIDE)
 def gamma_density(a: Value, x: Value, precise: bool) -> Value:
     return incomplete_gamma.density(a, x, precise)
 
@@ -37,12 +53,34 @@ def weighted_slope(a: Value, x: Value, log_x: Value, precise: bool) -> Value:
     return incomplete_gamma.weighted_slope(a, x, log_x, precise)
 
 
+def _weighted_shape_slope(a: Value, x: Value, precise: bool) -> Value:
+    return fading(gamma_weight(a, x, precise), weighted_slope(a, x, np.log(x), precise))
+
+
+@helper(**_WIDE)
+def gamma_shape_curvature(a: Value, x: Value, precise: bool) -> Value:
+    (slope,) = autodiff.pullback([_weighted_shape_slope(a, x, precise).node], [lift(1.0, "float64").node], [a.node])
+    return Value(autodiff.or_zero(slope, "float64"))
+
+
+@helper(**_WIDE)
+def gamma_shape_slope(a: Value, x: Value, precise: bool) -> Value:
+    """dP/da."""
+    return _weighted_shape_slope(a, x, precise)
+
+
+@gamma_shape_slope.backward(check=False)
+def _shape_slope_gradient(grad: Value, a: Value, x: Value, *, precise: bool) -> tuple[Value, ...]:
+    mixed = _density_curvature(gamma_density(a, x, precise), a, x)[0]
+    return shares(grad, [gamma_shape_curvature(a, x, precise), mixed])
+
+
 def _gamma_gradient(g: Value, y: Value, *args: Value) -> tuple[Value, Value]:
     a, x, precise = widened(*args)
-    in_a = gamma_weight(a, x, precise) * weighted_slope(a, x, np.log(x), precise)
     is_flat = (x == np.inf) | (a == np.inf)
-    slopes = where(is_flat | (x == 0), 0, in_a), where(is_flat | (a == 0), 0, gamma_density(a, x, precise))
-    return g * where(y != y, y, slopes[0]), g * where(y != y, y, slopes[1])
+    in_a = where(is_flat | (x == 0), 0, gamma_shape_slope(a, x, precise))
+    in_x = where(is_flat | (a == 0), 0, gamma_density(a, x, precise))
+    return chained(g, where(y != y, y, in_a)), chained(g, where(y != y, y, in_x))
 
 
 @op(SPECIAL, _gamma_gradient)
@@ -85,21 +123,34 @@ def beta_density(a: Value, b: Value, x: Value, precise: bool) -> Value:
     return incomplete_beta.density(a, b, x, precise)
 
 
+def _slopes_for_tiny_shape(side: incomplete_beta.Side, precise: bool) -> tuple[Value, Value]:
+    """In the side's a and b, over the weight. With a tiny a, the fraction's slopes would cancel the weight's."""
+    a, b, x = side.a, side.b, side.x
+    log_slopes = np.log(x) + (digamma(a + b) - digamma(a + 1)), digamma_increase(b, a)
+    factor = b / (a + b) * np.exp(-b * np.log1p(-x))
+    in_a, in_b = incomplete_beta.series_slopes(side, *log_slopes, precise)
+    return factor * in_a, factor * in_b
+
+
 @helper(**_WIDE)
 def shape_slopes(a: Value, b: Value, x: Value, precise: bool) -> tuple[Value, ...]:
     side, weight = incomplete_beta.side_of(a, b, x, imbalance(a, b, x)), beta_weight(a, b, x, precise)
-    slopes = (
+    usual = (
         incomplete_beta.by_region(side, precise, partial(incomplete_gamma.weighted, variable=of, log_weight_slope=own))
         for own, of in zip(_log_slopes(a, b, x, 1), (a, b), strict=True)
     )
-    return tuple(where(weight == 0, 0, weight * where(side.upper, -slope, slope)) for slope in slopes)
+    own, other = _slopes_for_tiny_shape(side, precise)
+    for_tiny = where(side.upper, other, own), where(side.upper, own, other)
+    is_tiny = (side.a < _TINY_SHAPE) & (side.a > 0) & is_positive_finite(side.b) & (x > 0) & (x < 1)
+    slopes = (rare(is_tiny, *pair) for pair in zip(for_tiny, usual, strict=True))
+    return tuple(fading(weight, where(side.upper, -slope, slope)) for slope in slopes)
 
 
 def _beta_gradient(g: Value, y: Value, *args: Value) -> tuple[Value, ...]:
     a, b, x, precise = widened(*args)
     is_flat = ~((a > 0) & (b > 0) & (a + b < np.inf))
     slopes = (*shape_slopes(a, b, x, precise), beta_density(a, b, x, precise))
-    return tuple(g * where(y != y, y, where(is_flat, 0, slope)) for slope in slopes)
+    return tuple(chained(g, where(y != y, y, where(is_flat, 0, slope))) for slope in slopes)
 
 
 @op(SPECIAL, _beta_gradient, order=1)  # differentiating its loops twice takes minutes to compile

@@ -24,7 +24,12 @@ def log_sigmoid(x: Value) -> Value:
     return -softplus(-x)
 
 
-@op(SPECIAL, lambda g, y, p: g / (p * (1 - p)))
+@helper(lambda g, y, p: g * (1 - 2 * p))
+def times_complement(p: Value) -> Value:
+    return p * (1 - p)
+
+
+@op(SPECIAL, lambda g, y, p: g / times_complement(p))
 def logit(p: Value) -> Value:
     """log(p / (1 - p)), the inverse of sigmoid."""
     return hyperbolic.logit(p)

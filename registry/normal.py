@@ -2,12 +2,13 @@
 
 from math import pi, sqrt
 
-from tvmop.language.value import Value, where
+from tvmop.language.value import Value, rare, where
 from tvmop.registry.declare import SPECIAL, helper, op
+from tvmop.registry.slopes import fading
 from tvmop.vmath import normal
 
 
-@helper(lambda g, y, x: -2 * g * x * y)
+@helper(lambda g, y, x: -2 * g * fading(y, x))
 def erf_slope(x: Value) -> Value:
     return normal.gaussian(x, 1, 2 / sqrt(pi))
 
@@ -24,7 +25,15 @@ def erfc(x: Value) -> Value:
     return normal.erfc(x)
 
 
-@helper(lambda g, y, x: 2 * g * (erfcx(x) + x * y))
+def _erfcx_curvature(x: Value, slope: Value) -> Value:
+    """Far to the right the usual sum cancels. The ratio of successive derivatives is a continued fraction there."""
+    below = 2 * x
+    for n in range(18, 2, -1):
+        below = 2 * x + 2 * n / below
+    return rare(x > 4, -4 * slope / below, 2 * (erfcx(x) + x * slope))
+
+
+@helper(lambda g, y, x: g * _erfcx_curvature(x, y))
 def erfcx_slope(x: Value) -> Value:
     return normal.erfcx_slope(x)
 
@@ -35,7 +44,7 @@ def erfcx(x: Value) -> Value:
     return normal.erfcx(x)
 
 
-@helper(lambda g, y, x: -g * x * y)
+@helper(lambda g, y, x: -g * fading(y, x))
 def density(x: Value) -> Value:
     return normal.density(x)
 
@@ -48,7 +57,8 @@ def ndtr(x: Value) -> Value:
 
 def _log_ndtr_curvature(x: Value, slope: Value) -> Value:
     """-slope * (x + slope). Left of 0 that sum cancels, and the slope of erfcx has it in closed form."""
-    return where(x > 0, -slope * (x + slope), sqrt(pi) / 2 * slope * erfcx_slope(-x * sqrt(0.5)) * slope)
+    left = where(x < -(2.0**30), -1, sqrt(pi) / 2 * slope * erfcx_slope(-x * sqrt(0.5)) * slope)
+    return where(x > 0, -fading(slope, x + slope), left)
 
 
 @helper(lambda g, y, x: g * _log_ndtr_curvature(x, y))
@@ -74,7 +84,7 @@ def ndtri(p: Value) -> Value:
     return normal.ndtri(p)
 
 
-@helper(lambda g, y, x: g * density(x) * (2 - x * x))
+@helper(lambda g, y, x: g * fading(density(x), 2 - x * x))
 def gelu_slope(x: Value) -> Value:
     return normal.gelu_slope(x)
 

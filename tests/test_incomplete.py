@@ -185,6 +185,23 @@ def test_edges(device):
     np.testing.assert_array_equal(found, [[0] * 3, [0] * 3, [3, 2, 0]])
 
 
+@pytest.mark.parametrize("tiny", [1e-100, 1e-30, 1e-8, 5e-3])
+def test_beta_gradients_for_a_tiny_shape(device, tiny):
+    points = [(1, tiny, 0.9), (1.5, tiny, 0.9), (tiny, 40, 1e-3), (tiny, 3 * tiny, 0.3), (2, tiny, 0.2)]
+    with mp.workdps(170):
+        expected = [
+            slopes(lambda *at, upper=x > (a + 1) / (a + b + 2): beta_tail(*at, upper), list(map(mpf, (a, b, x))))
+            for a, b, x in points
+        ]
+    got = device.call(device.ops.betainc.vjp, np.ones(len(points)), *np.array(points).T.copy())
+    assert_within(np.array(got), np.array(expected, float).T, GRADIENT)
+
+
+def test_beta_with_shapes_whose_sum_overflows(device):
+    got = device.call(device.ops.betainc, np.array(1.5e308), np.array(1.5e308), np.array([0.4, 0.5, 0.6]))
+    np.testing.assert_allclose(got, [0, 0.5, 1], 1e-12)
+
+
 def test_a_draws_gradient_has_gradients_too(random):
     alpha = 10 ** random.uniform(-1, 2, 60)
     tvmop.check_grad(ops.random_gamma_grad, alpha, random.gamma(alpha) + 0.01)

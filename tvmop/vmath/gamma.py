@@ -6,6 +6,7 @@ accuracy at the roots. From 3 on it is Stirling's form, with a polynomial in 1/x
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import partial
 from math import factorial
 
 import numpy as np
@@ -129,8 +130,23 @@ def digamma_increase(x: Value, step: Value) -> Value:
     near, far = 1 / x, 1 / (x + step)
     slope = _divided_difference(coefficients("digamma_far_precise", x), near * near, far * far)
     careful = total + fma(step * far * near, fma(slope, near + far, 0.5), log1p(step / x))
-    ordinary = is_positive_finite(start) & is_positive_finite(step) & (x + step < np.inf)
-    return rare(~ordinary, digamma(start + step) - digamma(start), careful)
+    return rare(~((start > 0) & is_positive_finite(step)), digamma(start + step) - digamma(start), careful)
+
+
+def trigamma_increase(x: Value, step: Value) -> Value:
+    """The derivative of `digamma_increase` in x, for positive arguments."""
+
+    def decrease(at: Value, slope: Callable[[Value, Value], Value]) -> Value:
+        """Of a function of 1 / at, given its divided difference."""
+        near, far = 1 / at, 1 / (at + step)
+        return step / (at + step) * near * slope(near, far)
+
+    bernoulli = [term * factorial(2 * j + 2) for j, term in enumerate(TABLES["euler_maclaurin"][:8])]
+    series = [1.0, 0.5, *(term for number in bernoulli for term in (number, 0.0))]
+    total = decrease(x + _PRECISE_FROM, partial(_divided_difference, series))
+    for k in reversed(range(_PRECISE_FROM)):
+        total = total + decrease(x + k, Value.__add__)
+    return -total
 
 
 def betaln(a: Value, b: Value) -> Value:

@@ -15,7 +15,7 @@ import numpy as np
 from tvmop.language.value import Value, builtin, rare, where
 from tvmop.vmath import bits, gamma
 from tvmop.vmath.bits import at_most, fma
-from tvmop.vmath.convergent import continued_fraction
+from tvmop.vmath.convergent import continued_fraction, converged
 from tvmop.vmath.doubleword import DoubleWord, two_product, two_sum, widen
 from tvmop.vmath.incomplete_gamma import curvature, from_log, log_weight, small_complement
 from tvmop.vmath.logarithm import log, log1p
@@ -109,8 +109,33 @@ def _expansion(side: Side) -> Value:
     return spread * sum(factor * moment for factor, moment in zip(reciprocal[::-1], moments[::-1], strict=True))
 
 
+def series_slopes(side: Side, log_slope_a: Value, log_slope_b: Value, precise: bool) -> tuple[Value, Value]:
+    """The tail is x**a / (a beta(a, b)) times 1 + a * sum(t_n / (a + n)), with t_n = t_(n-1) * (n - b) x / n.
+
+    These are its slopes in a and b over that first factor, given the slopes of the factor's logarithm.
+    """
+    a, b, x, one = side.a, side.b, side.x, bits.like(side.a, 1)
+
+    def in_a(n: Value, term: Value, total: Value) -> tuple[Value, ...]:
+        term = term * ((n - b) * x / n)
+        return n + 1, term, total + term / (a + n) * fma(a, log_slope_a, n / (a + n))
+
+    def in_b(n: Value, term: Value, slope: Value, _: Value, total: Value) -> tuple[Value, ...]:
+        ratio, share = (n - b) * x / n, a / (a + n)
+        term, slope = term * ratio, fma(slope, ratio, -term * x / n)
+        size = share * fma(abs(term), log_slope_b + 1 / (n + b), abs(slope))  # either may be 0 too soon
+        return n + 1, term, slope, size, fma(share, fma(term, log_slope_b, slope), total)
+
+    return (
+        converged(in_a, (one, one, log_slope_a), precise, _MAX_STEPS),
+        converged(in_b, (one, one, 0.0, np.inf, log_slope_b), precise, _MAX_STEPS),
+    )
+
+
 def lower_tail(a: Value, b: Value, x: Value, precise: bool) -> Value:
     """With SciPy's values at the edges."""
+    shrink = where((at_most(a, b) > 1) & (a + b == np.inf), 0.5, 1.0)  # it is the same step for shapes half as large
+    a, b = a * shrink, b * shrink
     side = side_of(a, b, x, imbalance(a, b, x).high)
     small = from_log(log_binomial(a, b, x, precise)) * by_region(side, precise)
     log_leading = b * log1p(-x) + gamma.lgamma_increase(a, b) - gamma.lgamma_increase(bits.like(b, 1), b)

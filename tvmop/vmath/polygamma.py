@@ -6,7 +6,7 @@ import numpy as np
 
 from tvmop.language.loops import while_loop
 from tvmop.language.value import Value, rare, where
-from tvmop.vmath.bits import by_precision, floor, fma, is_odd, like, precision, rint
+from tvmop.vmath.bits import by_precision, floor, fma, is_odd, is_positive_finite, like, precision, rint
 from tvmop.vmath.doubleword import DoubleWord, exactly, fast_two_sum, reciprocal, two_sum
 from tvmop.vmath.exponential import exp, exp_of, expm1
 from tvmop.vmath.gamma import FAR, digamma, pi_cotangent, stirling
@@ -83,6 +83,7 @@ def _paired_sum(n: Value, x: Value, gap: Value) -> Value:
     tail = term * fma(y / n, paired(differences[0]), fma(series, s * r, 0.5 * paired(differences[1])))
     factor = (total + (error + where(y < asymptotic, 0, tail))) / x
     size = exp_of((stirling(s, precise_log(s)) - precise_log(x) * n).normalised(), factor)
+    size = where(size == size, size, where(x < n / np.e, np.inf, 0))  # its logarithm has overflowed
     return where((x == np.inf) | (factor == 0), 0, size)
 
 
@@ -95,10 +96,11 @@ def _general(n: Value, x: Value) -> Value:
         periodic = negative & (index == 0)
         at = where(periodic, abs(offset), where(negative, 1 - x, x))
         sign = where(periodic, where(offset < 0, -mirror_sign, 1), where(negative, mirror_sign, 1))
-        return index + 1, fma(_paired_sum(n, at, where(periodic, 1 - 2 * at, np.inf)), sign, total)
+        added = fma(_paired_sum(n, at, where(periodic, 1 - 2 * at, np.inf)), sign, total)
+        return index + 1, where(abs(total) == np.inf, total, added)  # unless the first sum is 0, it is the larger
 
     _, size = while_loop(lambda index, _: negative | (index == 0), step, (like(x, 0), 0.0), max_steps=2)
-    return where((floor(n) == n) & (n > 0) & (x == x), _with_poles(x, size) * -mirror_sign, np.nan)
+    return where((floor(n) == n) & is_positive_finite(n) & (x == x), _with_poles(x, size) * -mirror_sign, np.nan)
 
 
 def polygamma(n: Value, x: Value) -> Value:

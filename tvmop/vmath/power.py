@@ -43,7 +43,9 @@ def base_slope(x: Value, y: Value) -> Value:
     """y * x**(y - 1), from the power that the forward pass computes wherever no factor overflows or underflows."""
     result, ratio, least = power(x, y), y / x, float(np.finfo(x.dtype).tiny)
     scaled_last = flip_sign(flip_sign(exp_of(precise_log(abs(x)) * two_sum(y, -1), y), result), x)
-    careful = where(is_positive_finite(abs(x)) & is_finite(y) & (result == result), scaled_last, y * power(x, y - 1))
+    lower = power(x, y - 1)
+    at_edge = where((lower == 0) & (abs(y) == np.inf), 0, y * lower)
+    careful = where(is_positive_finite(abs(x)) & is_finite(y) & (result == result), scaled_last, at_edge)
     ordinary = is_finite_from(abs(result), least) & (is_finite_from(abs(ratio), least) | (abs(y) < 2.0**-20))
     return where(y == 0, 0, rare(~ordinary & (y != 0), careful, ratio * result))
 
