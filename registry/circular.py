@@ -61,7 +61,11 @@ def angle_slopes(y: Value, x: Value) -> tuple[Value, ...]:
     return tuple(where(moves, rare(extreme, t / radius / radius, t / (x * x + y * y)), 0) for t in (x, -y))
 
 
-@op(FLOATS, lambda g, _, y, x: [chained(g, slope) for slope in angle_slopes(y, x)], aliases=["atan2"])
+def _angle_gradient(g: Value, _: Value, y: Value, x: Value) -> list[Value]:
+    return [where((x != 0) | (y != 0), chained(g, slope), 0) for slope in angle_slopes(y, x)]
+
+
+@op(FLOATS, _angle_gradient, aliases=["atan2"])
 def arctan2(y: Value, x: Value) -> Value:
     """The angle of the point (x, y). Its gradient at the origin is 0."""
     return circular.arctan2(y, x)

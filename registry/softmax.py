@@ -31,9 +31,9 @@ def _scale(x: Tensor, axis: Any) -> Tensor:
 
 def _log_of_total(x: Tensor, axis: Any) -> Tensor:
     """The largest power is exactly 1. Leaving it out keeps the digits of a total that is barely more."""
-    gaps = x - _shift(x, axis)
-    ones = reduced("sum", gaps, axis, term=lambda gap: (gap == 0).astype(gap.dtype))
-    return np.log1p(reduced("sum", gaps, axis, term=lambda gap: where(gap == 0, 0, np.exp(gap))) + (ones - 1))
+    is_largest = np.equal(x, _shift(x, axis))  # not from the powers, which would then have to be kept
+    ones = reduced("sum", is_largest, axis, term=lambda flag: flag.astype(x.dtype))
+    return np.log1p(reduced("sum", where(is_largest, 0, _powers(x, axis)), axis) + (ones - 1))
 
 
 @tensor_op(_SAME, SPECIAL, "softmax", keywords={"axis": None})

@@ -3,7 +3,7 @@
 from tvmop import tensor_abi
 from tvmop.language.cost import cost
 from tvmop.language.value import Value
-from tvmop.schedules import contraction, pointwise, reduction, sequential
+from tvmop.schedules import contraction, gating, pointwise, reduction, sequential
 from tvmop.schedules.frame import Frame
 from tvmop.schedules.job import Choice, Job
 from tvmop.tensors.indices import index
@@ -23,7 +23,10 @@ def choose(job: Job, flavour: str) -> Choice:
 
 def written(job: Job, flavour: str, vector_bytes: int) -> Frame:
     frame = Frame(job, choose(job, flavour), vector_bytes)
-    frame.choice.write(frame)
+    if (condition := gating.gate(job)) is None:
+        frame.choice.write(frame)
+    else:
+        gating.write(frame, condition)
     return frame
 
 
@@ -37,4 +40,6 @@ def roles(job: Job) -> str:
 def cost_per_point(job: Job) -> Value:
     if isinstance(job.source, Routine):
         return sequential.work(job.source.statements)
+    if gating.gate(job) is not None:
+        return index(1)
     return index(cost((job.source.value,)) if contraction.tile_axes(job.source) else job.streaming_cost())

@@ -17,7 +17,7 @@ PAGES = {
 LAYERS = {
     "language": [],
     "vmath": ["language"],
-    "tensors": ["language", "tvm"],
+    "tensors": ["language", "vmath", "tvm"],
     "registry": ["language", "vmath", "tensors"],
     "schedules": ["language", "vmath", "tensors", "tvm"],
     "native": ["language", "vmath", "tvm"],

@@ -29,7 +29,7 @@ _RULES: dict[str, Callable[..., Sequence[Value | None]]] = {
     "fma": lambda g, y, a, b, c: (g * b, g * a, g),
     "neg": lambda g, y, a: (-g,),
     "abs": lambda g, y, a: (where(a != 0, g * _sign(a), 0),),
-    "sqrt": lambda g, y, a: (g / abs(y + y),),
+    "sqrt": lambda g, y, a: (g / (y + y + 0),),  # + 0 makes a zero positive
     "copysign": lambda g, y, a, b: (where(a != 0, g * _sign(a) * _sign(b), 0), None),
     "cast": lambda g, y, a: (lift(g, dtypes.compute_type(a.node.dtype)),),
     "select": _select,

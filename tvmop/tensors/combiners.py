@@ -6,18 +6,19 @@ import numpy as np
 
 from tvmop import dtypes
 from tvmop.language.value import Value, lift, where
+from tvmop.vmath.bits import bits_of, like
 
 
 def _normal_product(total: Value, term: Value) -> Value:
     """A product that has been subnormal stays 0, as one that has overflowed stays infinite."""
     product = total * term
-    return where(abs(product) < float(np.finfo(product.dtype).tiny), 0, product)
+    return where((bits_of(product) & bits_of(like(product, np.inf))) == 0, 0, product)
 
 
 def _mantissa_product(total: Value, term: Value) -> Value:
-    """Of float64s, scaled by a power of two to a size from 1 to 2."""
-    exponent, one = (int(np.float64(number).view("int64")) for number in (np.inf, 1))
-    return ((total * term).view("int64") & ~exponent | one).view("float64")
+    """Scaled by a power of two to a size from 1 to 2."""
+    product = total * term
+    return (bits_of(product) & ~bits_of(like(product, np.inf)) | bits_of(like(product, 1))).view(product.dtype)
 
 
 COMBINE: dict[str, Callable[[Value, Value], Value]] = {
@@ -27,7 +28,7 @@ COMBINE: dict[str, Callable[[Value, Value], Value]] = {
     "mantissa_prod": _mantissa_product,
     "max": lambda total, term: where(term != term, term, where(term > total, term, total)),
     "min": lambda total, term: where(term != term, term, where(term < total, term, total)),
-    "peak": lambda total, term: where(term > total, term, total),
+    "peak": lambda total, term: where(term > total, term, total),  # a max that may skip NaN
 }
 
 

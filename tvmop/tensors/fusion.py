@@ -6,7 +6,7 @@ from dataclasses import replace
 from tvmop.language import graph
 from tvmop.language.cost import cost
 from tvmop.language.graph import Node
-from tvmop.tensors import indices, tensor
+from tvmop.tensors import indices, products, tensor
 from tvmop.tensors.program import remade, without_rules
 from tvmop.tensors.routine import Routine
 from tvmop.tensors.statements import converted
@@ -35,6 +35,7 @@ def fuse(outputs: Sequence[Tensor]) -> list[Tensor]:
             done.setdefault(owner, owner)
         elif owner not in done:
             done |= remade(owner, source, done)
+        done[owner] = products.in_range(done[owner])
     return [done[output] for output in outputs]
 
 

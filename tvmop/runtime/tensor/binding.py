@@ -34,6 +34,7 @@ class Binding:
         self, interface: Interface, attrs: tuple[Any, ...], layouts: Sequence[Layout | None], leading: int
     ) -> None:
         self.name, self.options = interface.name, interface.parameters.named(attrs)
+        self.arrangement = interface.arrangement
         try:
             options = self.options if interface.arrangement else {}
             arranged = arrange(interface.arrangement or "core", dict(interface.forms), layouts, options, leading)
