@@ -18,6 +18,7 @@ import tvmop
 from tvmop import machine, store
 from tvmop.compiler import header, programs, recipe, toolchain
 from tvmop.compiler.cuda import nvcc
+from tvmop.compiler.session import exclusive
 from tvmop.compiler.sources import Source, collect
 from tvmop.compiler.units import unit_for
 from tvmop.definition import TARGETS, Definition
@@ -31,6 +32,7 @@ MAX_KERNELS = 100_000
 _SMALL = 4096  # elements of an example that the manifest keeps, for `tvmop check`
 
 
+@exclusive()
 def build(
     source: Source | Iterable[Source],
     output: str | os.PathLike[str],

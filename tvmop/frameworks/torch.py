@@ -6,7 +6,6 @@ from tvmop.frameworks import versions
 versions.require("torch")
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from tvmop import dtypes
 from tvmop.frameworks import torch_autograd
 from tvmop.frameworks.torch_autograd import guest, is_followed, is_transforming
 from tvmop.frameworks.torch_memory import DTYPES, as_tensors, holds_its_values, resolved, view
+from tvmop.lazy import lazy
 from tvmop.runtime.cuda import dlpack
 from tvmop.runtime.cuda.space import CudaSpace
 from tvmop.runtime.layout import Shape
@@ -113,7 +113,7 @@ def _values(tensor: Any) -> Any:
 class _Tensors(Space):
     """One call's. Kernels read and write a copy of any tensor whose memory does not hold its values."""
 
-    @cached_property
+    @lazy
     def _copies(self) -> dict[int, Any]:
         return {}
 

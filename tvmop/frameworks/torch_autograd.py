@@ -57,7 +57,7 @@ def call(op: Op, operands: Sequence[Any], attrs: dict[str, Any]) -> Any:
 def _named(name: str) -> Application:
     if name not in _recorded:
         raise LookupError(
-            f"{name.partition('.')[0]}: this graph was traced in another process, and does not hold the op; trace it here"
+            f"{name.partition('.')[0]}: this graph was traced in another process, and lacks the op; trace it here"
         )
     return _recorded[name]
 

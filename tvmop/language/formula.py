@@ -7,13 +7,14 @@ import os
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 from tvmop import dtypes
 from tvmop.errors import DefinitionError
 from tvmop.interface import GRADIENT_SUFFIX, Interface, Parameters, Variant, graded_outputs, gradient_dtype
 from tvmop.language import autodiff, graph
 from tvmop.language.graph import Function
+from tvmop.lazy import lazy
 
 _PACKAGE = os.path.dirname(dtypes.__file__) + os.sep
 _pushforward = lru_cache(maxsize=16)(autodiff.pushforward)  # 16-bit variants have float32's graph
@@ -28,7 +29,7 @@ class Formula:
         """The graph of a variant. It may have more outputs than the variant, which a caller can skip."""
         raise NotImplementedError
 
-    @cached_property
+    @lazy
     def gradient(self) -> Gradient:
         return Gradient(self)
 
@@ -113,7 +114,7 @@ def blaming(name: str) -> Iterator[None]:
             if not theirs or not any(map(_is_tvms, frames)):
                 error.add_note(f"while tracing the op {name}{place}")
                 raise
-            raise _blamed(DefinitionError(f"{type(error).__name__}: {error}"), name, place) from error
+            raise _blamed(DefinitionError(f"TVM refuses this: {error}"), name, place) from error
         _blamed(error, name, place)
         raise
 

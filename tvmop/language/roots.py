@@ -132,7 +132,7 @@ def _ends(f: Residual, low: Value, high: Value) -> tuple[_Point, _Point, Value]:
 
 
 def _ends_within(f: Residual, low: Value, high: Value, furthest: Value) -> tuple[_Point, _Point, Value]:
-    """`_ends`, with an infinite end `furthest` from the other. Where f is NaN there, or underflows to 0, it retreats."""
+    """`_ends`, with an infinite end `furthest` from the other. It retreats while f is NaN there, or underflows."""
     largest, nan = lift(np.finfo(low.dtype).max), lift(np.nan, low.node.dtype)
 
     def step(done: Value, reach: Value, vanishing: Value, *points: Value) -> list[Any]:

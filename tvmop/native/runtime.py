@@ -9,7 +9,7 @@ from tvmop.native import blocks, codegen, driver, float_mode, interrupts, pool, 
 
 def modules(isa: str) -> list[Any]:
     parts = pool, driver, tiles, xla, blocks, interrupts
-    texts = [xla.ENTRY, python.ENTRY, interrupts.ENTRY, float_mode.SOURCES[INSTRUCTION_SETS[isa].machine]]
-    texts += starmap(words.answering, (blocks.ANSWERS | interrupts.ANSWERS).items())
+    texts = [python.ENTRY, interrupts.ENTRY, float_mode.SOURCES[INSTRUCTION_SETS[isa].machine]]
+    texts += starmap(words.answering, (xla.ANSWERS | blocks.ANSWERS | interrupts.ANSWERS).items())
     compiled = [codegen.compile_functions(part.FUNCTIONS, part.LLVM_SOURCE, isa) for part in parts]
     return [*compiled, codegen.compile_text("".join(texts), isa)]

@@ -9,7 +9,7 @@ from tvm.script import tirx as T
 
 from tvmop import abi
 from tvmop.abi import Action
-from tvmop.native.words import address_of, at, call, declare_words, invoke, set_word, symbol, word
+from tvmop.native.words import address_of, at, call, declare_words, invoke, invoke_for_word, set_word, symbol, word
 
 _EXTENSION, _API, _ARGUMENT_COUNT, _ARGUMENTS, _RESULTS, _ATTRIBUTES = 1, 2, 7, 9, 14, 20  # XLA_FFI_CallFrame
 _METADATA, _API_VERSION, _TRAITS = 3, 3, 4  # XLA_FFI_Metadata_Extension, and XLA_FFI_Metadata
@@ -17,24 +17,15 @@ _BUFFER_DATA, _ARRAY_DATA, _CREATE_ERROR = 3, 2, 6
 _VERSION_0_1, _OUT_OF_RANGE = 1 << 32, 11
 _ANY_PAGE = 1 << 16  # a multiple of every machine's page size
 
-LLVM_SOURCE = """
-define i64 @invoke_for_word(i64 %at, i64 %a) { %f = inttoptr i64 %at to ptr  %v = call i64 %f(i64 %a)  ret i64 %v }
-""" + "".join(declare_words(name, 1, linkage="") for name in ("tvmop_python_is_closed", "tvmop_scripts_in_python"))
-_closed, _in_python = (
-    symbol("tvmop_python_is_closed"),
-    symbol("tvmop_scripts_in_python"),
-)  # see runtime/cpu/callbacks.py
-# TIR's functions cannot return a value, so the entry point is a module of its own.
-ENTRY = """
-declare void @tvmop_xla_run(i64, i64)
-define i64 @tvmop_xla_handler(i64 %frame) {
-  %error = alloca i64  store i64 0, ptr %error  %at = ptrtoint ptr %error to i64
-  call void @tvmop_xla_run(i64 %frame, i64 %at)  %found = load i64, ptr %error  ret i64 %found }
-"""
+# See runtime/cpu/callbacks.py.
+_CLOSED, _IN_PYTHON = "tvmop_python_is_closed", "tvmop_scripts_in_python"
+_closed, _in_python = symbol(_CLOSED), symbol(_IN_PYTHON)
+LLVM_SOURCE = declare_words(_CLOSED, 1, linkage="") + declare_words(_IN_PYTHON, 1, linkage="")
+ANSWERS = {"tvmop_xla_handler": 1}
 
 
 @T.prim_func
-def tvmop_xla_run(frame: T.int64, error: T.int64) -> None:
+def handle(frame: T.int64, error: T.int64) -> None:
     arrays = T.alloc_buffer((abi.MAX_SLOTS,), "int64")
     if word(frame, _EXTENSION) != 0:  # XLA is asking which version of its interface this is for
         metadata = word(word(frame, _EXTENSION), _METADATA)
@@ -73,12 +64,8 @@ def tvmop_xla_run(frame: T.int64, error: T.int64) -> None:
                 set_word(address_of(arrays), 1, 0)
                 set_word(address_of(arrays), 2, data)
                 set_word(address_of(arrays), 3, _OUT_OF_RANGE)
-                set_word(
-                    error,
-                    0,
-                    call("int64", "invoke_for_word", word(word(frame, _API), _CREATE_ERROR), address_of(arrays)),
-                )
+                set_word(error, 0, invoke_for_word(word(word(frame, _API), _CREATE_ERROR), address_of(arrays)))
             action = at(data, word(action, 2))
 
 
-FUNCTIONS = {"tvmop_xla_run": tvmop_xla_run}
+FUNCTIONS = {"tvmop_xla_handler_into": handle}

@@ -10,12 +10,13 @@ import sys
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any, NamedTuple
 
 from tvmop import dtypes, machine, promotion
 from tvmop.errors import BuildError, DefinitionError, GradientError, LibraryError
 from tvmop.interface import GRADIENT_SUFFIX, Interface, Variant
+from tvmop.lazy import lazy
 from tvmop.runtime import manifest
 from tvmop.runtime.compiled import Compiled, Loaded, locate
 from tvmop.runtime.cpu import native
@@ -86,7 +87,7 @@ class Library:
         with _loading(path):
             if self._folder != BUILTIN and file.get("crc32") not in (None, zlib.crc32(self._contents[file["name"]])):
                 raise OSError("its checksum is not the manifest's")
-            return ctypes.CDLL(path)
+            return native.open_kernels(path)
 
     def __getattr__(self, name: str) -> Op:
         raise AttributeError(name if name.startswith("_") else self._no_such_op(name))
@@ -110,7 +111,7 @@ class Library:
     def _packed(self) -> tuple[str, dict[str, bytes]]:
         return json.dumps(self._manifest), {name: bytes(content) for name, content in self._contents.items()}
 
-    @cached_property
+    @lazy
     def _digest(self) -> str:
         """The manifest names each kernel and file by its content."""
         from hashlib import sha256
@@ -157,12 +158,12 @@ class LibraryOp(Op):
         self._library, self._record = library, library._manifest["ops"][name]
         self.__name__, self.__doc__, self.targets = name, self._record["doc"], tuple(self._record["targets"])
 
-    @cached_property
+    @lazy
     def _decoded(self) -> tuple[Interface, dict[tuple[Variant, str], Any]]:
         with manifest.reading(self._library._folder):
             return manifest.decode_op(self.__name__, self._record)
 
-    @cached_property
+    @lazy
     def interface(self) -> Interface:  # type: ignore[override]
         return self._decoded[0]
 
@@ -178,7 +179,7 @@ class LibraryOp(Op):
     def symbols(self) -> dict[tuple[Variant, str], Any]:
         return self._decoded[1]
 
-    @cached_property
+    @lazy
     def gradient(self) -> Op:
         if self.__name__ + GRADIENT_SUFFIX not in self._library._names:
             raise self._not_built()

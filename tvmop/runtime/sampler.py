@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tvmop.interface import Interface, Parameters, Variant
+from tvmop.lazy import lazy
 from tvmop.runtime import layout, modes, spaces
 from tvmop.runtime.op import Op, torch_bridge
 from tvmop.runtime.positions import Positions
@@ -24,7 +24,7 @@ class Sampler(Op):
         self.core, self.targets = core, core.targets
         self.__name__, self.__doc__ = core.__name__, core.__doc__  # type: ignore[attr-defined]
 
-    @cached_property
+    @lazy
     def interface(self) -> Interface:  # type: ignore[override]
         own, options = self.core.interface, dict.fromkeys(_OPTIONS, ())
         parameters = Parameters(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tvmop.runtime.compiled import Compiled
-from tvmop.runtime.cpu import launch
+from tvmop.runtime.cpu import launch, memory, native
 from tvmop.runtime.layout import Shape
 
 Array = Any  # has NumPy's shape, strides, dtype, ndim and size, wherever its data is
@@ -60,10 +60,10 @@ class Space:
         return array if array.ndim else array[()]
 
     def empty(self, shape: Shape, dtype: np.dtype, order: Sequence[int] | None) -> Array:
-        return empty_in_order(np.empty, shape, dtype, order)
+        return empty_in_order(memory.empty, shape, dtype, order)
 
     def zeros(self, shape: Shape, dtype: np.dtype, order: Sequence[int] | None) -> Array:
-        return empty_in_order(np.zeros, shape, dtype, order)
+        return empty_in_order(memory.zeros, shape, dtype, order)
 
     def resident(self, array: Array) -> Array:
         """An array of this space, or one on the host, where a kernel can read it."""
@@ -85,7 +85,8 @@ class Space:
         launch.driving(words)(*arrays)
 
     def in_python(self, function: Callable[[Sequence[np.ndarray]], None], arrays: Sequence[Array]) -> None:
-        function(arrays)
+        with native.ieee_mode():
+            function(arrays)
 
     def copy(self, array: Array) -> Array:
         return array.copy("K")

@@ -21,7 +21,8 @@ def address(function: Callable[[Sequence[np.ndarray]], None], layouts: tuple[Lay
     """Of a C function that takes a list of addresses: a word that it zeroes if all goes well, and then the arrays."""
 
     def callback(addresses: Any) -> None:
-        function([_array_at(addresses[i], own) for i, own in enumerate(layouts, 1)])
+        with native.ieee_mode():
+            function([_array_at(addresses[i], own) for i, own in enumerate(layouts, 1)])
         ctypes.c_int64.from_address(addresses[0]).value = 0
 
     kept = _callbacks.setdefault((function, layouts), _Callback(callback))

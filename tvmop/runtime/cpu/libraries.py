@@ -11,7 +11,7 @@ from tvmop.runtime.tensor.binding import Binding
 from tvmop.runtime.tensor.planner import Action, View
 from tvmop.tensor_abi import Program, Step
 
-_LARGE_PRODUCT = 96**3
+_LARGE_PRODUCT, _LONGEST_PRODUCT = 96**3, 1 << 33  # multiplications
 _LARGE_SIDE, _LARGE_MATRIX = 64, 1 << 15
 _SMALL_WORK, _FEW = 16**3, 8  # with fewer matrices than this, the generated kernel's lanes stay empty
 
@@ -57,9 +57,24 @@ def _product(operands: Sequence[View], letters: Sequence[str], rank: int) -> Cal
 
     @np.errstate(all="ignore")
     def multiply(arrays: Sequence[np.ndarray]) -> None:
-        np.matmul(_opened(a, arrays), _opened(b, arrays), out=_opened(out, arrays))
+        _multiply_in_parts(*(_opened(view, arrays) for view in (a, b, out)))
 
     return multiply
+
+
+def _multiply_in_parts(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    """BLAS cannot be interrupted, so a huge product is halved until Ctrl-C is heard soon enough."""
+    if out.size * a.shape[-1] <= _LONGEST_PRODUCT or out.size == 1:
+        np.matmul(a, b, out=out)
+        return
+    batch = [axis for axis in range(out.ndim - 2) if out.shape[axis] > 1]
+    axis = batch[0] if batch else out.ndim - 1 - (out.shape[-2] >= out.shape[-1])
+
+    def halves(x: np.ndarray, is_cut: bool) -> list[np.ndarray]:
+        return np.array_split(x, 2, axis) if is_cut and x.shape[axis] > 1 else [x, x]
+
+    for parts in zip(halves(a, axis != out.ndim - 1), halves(b, axis != out.ndim - 2), halves(out, True), strict=True):
+        _multiply_in_parts(*parts)
 
 
 def _opened(view: View, arrays: Sequence[np.ndarray]) -> np.ndarray:
