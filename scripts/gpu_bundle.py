@@ -1,47 +1,39 @@
-"""Gathers what `make gpu-check` needs on an offline machine with no compiler: python scripts/gpu_bundle.py FOLDER"""
+"""Gathers what `make gpu-check` needs on an offline machine with no TVM: python scripts/gpu_bundle.py FOLDER"""
 
+import os
 import shutil
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import platformdirs
+
 import tvmop
-from tvmop import machine
 
 ROOT = Path(__file__).parent.parent
 LIMIT = 64 << 20
-WHEELS = ["scipy", "mpmath", "ml_dtypes", "platformdirs"]  # beyond Python 3.12, PyTorch, CuPy and pytest
 
 
-def _trim(wheel: Path) -> None:
-    """Drop SciPy's own tests, but not the tables that ours read."""
-    with zipfile.ZipFile(wheel) as whole:
-        kept = {
-            name: whole.read(name) for name in whole.namelist() if "/tests/" not in name or name.endswith("/boost.npz")
-        }
-    with zipfile.ZipFile(wheel, "w", zipfile.ZIP_LZMA) as trimmed:
-        for name, content in kept.items():
-            trimmed.writestr(name, content)
+def build_libraries(folder: Path) -> None:
+    """The built-in library, the benchmark's, and each that a test builds. They go where the bundle's code looks."""
+    options = ["--target", "cpu,cuda"]
+    subprocess.run([sys.executable, "-m", "tvmop.compiler.builtin", folder / "tvmop" / "built", *options], check=True)
+    sources = ROOT / "examples" / "negbin_ops.py", ROOT / "benchmarks" / "workloads.py"
+    tvmop.build(sources, folder / "libraries" / "benchmark", target="cuda")
+    bundling = os.environ | {"TVMOP_TEST_BUNDLE": str(folder / "libraries")}
+    subprocess.run([sys.executable, "-m", "pytest", "-q", "--no-summary"], cwd=ROOT, env=bundling, check=True)
 
 
 def main(bundle: Path) -> None:
     shutil.rmtree(bundle, ignore_errors=True)
-    for folder in "tvmop", "tests", "benchmarks", "examples":
-        shutil.copytree(ROOT / folder, bundle / folder, ignore=shutil.ignore_patterns("built", "__pycache__"))
+    packages = [ROOT / name for name in ("tvmop", "tests", "benchmarks", "examples")]
+    for package in *packages, Path(platformdirs.__file__).parent:
+        shutil.copytree(package, bundle / package.name, ignore=shutil.ignore_patterns("built", "__pycache__"))
     shutil.copy(ROOT / "scripts" / "gpu_check.py", bundle)
-    baseline = machine.runnable()[-1]
-    options = ["--target", "cpu,cuda", "--isa", baseline]
-    with TemporaryDirectory() as built:
-        subprocess.run([sys.executable, "-m", "tvmop.compiler.builtin", built, *options], check=True)
-        shutil.make_archive(str(bundle / "built"), "zip", built)
-    tvmop.build(ROOT / "examples" / "negbin_ops.py", bundle / "examples" / "negbin", target="cuda")
-    platforms = [f"--platform=manylinux_2_{minor}_{machine.INSTRUCTION_SETS[baseline].machine}" for minor in (27, 28)]
-    download = ["download", "--quiet", "--no-deps", "--only-binary=:all:", "--python-version=3.12", *platforms]
-    subprocess.run([sys.executable, "-m", "pip", *download, "--dest", bundle / "wheels", *WHEELS], check=True)
-    for wheel in (bundle / "wheels").glob("scipy-*.whl"):
-        _trim(wheel)
+    with TemporaryDirectory() as folder:
+        build_libraries(Path(folder))
+        shutil.make_archive(str(bundle / "libraries"), "zip", folder)
     size = sum(path.stat().st_size for path in bundle.rglob("*") if path.is_file())
     print(f"{bundle}: {size / 2**20:.0f} MiB")
     if size > LIMIT:

@@ -2,12 +2,30 @@ import os
 import subprocess
 import sys
 import textwrap
+from unittest.mock import MagicMock
 
 import ml_dtypes  # noqa: F401 (teaches NumPy the name bfloat16)
 import numpy as np
 import pytest
 
-from tests.devices import everywhere
+from tests.devices import BUNDLED_IN, BUNDLING_INTO, everywhere
+
+_ON_GPU_ONLY = "test_on_gpu.py"
+if BUNDLED_IN:  # the GPU machine has no TVM. Modules import it for their definitions, which are never traced there.
+    sys.modules["tvm"] = MagicMock()
+
+
+def pytest_ignore_collect(collection_path):
+    if collection_path.name == _ON_GPU_ONLY:
+        return not BUNDLED_IN
+    if (BUNDLED_IN or BUNDLING_INTO) and collection_path.suffix == ".py":
+        return "(device" not in collection_path.read_text()
+    return None
+
+
+def pytest_collection_modifyitems(items):
+    if BUNDLED_IN or BUNDLING_INTO:
+        items[:] = [item for item in items if "device" in item.fixturenames or item.path.name == _ON_GPU_ONLY]
 
 
 @pytest.fixture(params=everywhere(), ids=lambda device: device.name)

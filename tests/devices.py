@@ -13,6 +13,8 @@ import tvmop
 from tvmop import machine
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
+# `make gpu-bundle` builds the tests' libraries into the first folder, and `make gpu-check` loads them from the second.
+BUNDLING_INTO, BUNDLED_IN = os.environ.get("TVMOP_TEST_BUNDLE"), os.environ.get("TVMOP_TEST_GPU")
 
 
 def require_nvcc():
@@ -107,6 +109,21 @@ class Emulated(Device):
         return array.host
 
 
+class Bundling(Device):
+    """Runs a test only as far as the library that it builds."""
+
+    is_cuda = True
+
+    @property
+    def ops(self):
+        pytest.skip("it builds no library")
+
+    def build(self, name, source):
+        if not Path(BUNDLING_INTO, name).exists():
+            tvmop.build(source, Path(BUNDLING_INTO, name), target="cuda", progress=False)
+        pytest.skip("its library is built")
+
+
 class Gpu(Device):
     """A real GPU, with the libraries that `make gpu-bundle` built."""
 
@@ -117,7 +134,7 @@ class Gpu(Device):
         return tvmop.ops
 
     def build(self, name, source):
-        return tvmop.load(EXAMPLES / name)
+        return tvmop.load(Path(BUNDLED_IN, name))
 
     @staticmethod
     def span(array):
@@ -167,6 +184,8 @@ class Cupy(Gpu):
 
 @cache
 def everywhere():
-    if os.environ.get("TVMOP_TEST_GPU"):
+    if BUNDLING_INTO:
+        return (Bundling("bundling"),)
+    if BUNDLED_IN:
         return Torch("torch-gpu"), Cupy("cupy-gpu")
     return *map(Device, machine.runnable()), Emulated("emulated"), Emulated("emulated-reversed")

@@ -39,6 +39,9 @@ class ndarray:
         capsule = (self.host.view("uint16") if bfloat else self.host).__dlpack__()
         tensor = _open(capsule, b"dltensor")
         (ctypes.c_int32 * 2).from_address(tensor + 8)[:] = self.__dlpack_device__()
+        if self.host.ndim and (strides := ctypes.c_size_t.from_address(tensor + 32).value):
+            unsigned = [stride % 2**64 // self.dtype.itemsize for stride in self.host.strides]  # as CuPy 13.4 to 14.2
+            (ctypes.c_uint64 * self.host.ndim).from_address(strides)[:] = unsigned
         if bfloat:
             ctypes.c_uint8.from_address(tensor + 20).value = _BFLOAT
         return capsule

@@ -48,4 +48,5 @@ def describe(owner: Any, capsule: Any) -> DeviceArray:
     address = tensor.data + tensor.byte_offset
     if address % dtype.itemsize:
         raise ValueError("its elements are not aligned, which a GPU cannot read")
-    return DeviceArray(owner, address, shape, tuple(step * dtype.itemsize for step in steps), dtype)
+    # CuPy divides a negative stride as an unsigned number. Multiplying in 64 bits brings it back.
+    return DeviceArray(owner, address, shape, tuple(c_int64(step * dtype.itemsize).value for step in steps), dtype)
