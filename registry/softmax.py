@@ -6,6 +6,7 @@ import numpy as np
 
 from tvmop.language.value import where
 from tvmop.registry.declare import SPECIAL, tensor_op
+from tvmop.registry.logic import equal
 from tvmop.registry.reductions import ROWS, reduced, squeezed, unsqueezed
 from tvmop.tensors.program import without_gradient
 from tvmop.tensors.tensor import Tensor
@@ -31,7 +32,7 @@ def _scale(x: Tensor, axis: Any) -> Tensor:
 
 def _log_of_total(x: Tensor, axis: Any) -> Tensor:
     """The largest power is exactly 1. Leaving it out keeps the digits of a total that is barely more."""
-    is_largest = np.equal(x, _shift(x, axis))  # not from the powers, which would then have to be kept
+    is_largest = equal(x, _shift(x, axis))  # not from the powers, which would then have to be kept
     ones = reduced("sum", is_largest, axis, term=lambda flag: flag.astype(x.dtype))
     return np.log1p(reduced("sum", where(is_largest, 0, _powers(x, axis)), axis) + (ones - 1))
 

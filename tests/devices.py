@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 
 import tvmop
 from tvmop import machine
+from tvmop.lazy import lazy
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 # `make gpu-bundle` builds the tests' libraries into the first folder, and `make gpu-check` loads them from the second.
@@ -60,11 +61,11 @@ class Device:
     def build(self, name, source):
         return shared_build(f"{name}-{self.name}", source, isa=self.name)
 
-    @cached_property
+    @lazy
     def ops(self):
         return tvmop.ops if self.name == machine.runnable()[0] else self.build("ops", builtin_definitions())
 
-    @cached_property
+    @lazy
     def negbin(self):
         return self.build("negbin", EXAMPLES / "negbin_ops.py").negbin
 

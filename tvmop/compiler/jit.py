@@ -24,7 +24,7 @@ class JitOp(Op):
         self.formula = formula
 
     @lazy
-    def interface(self) -> Interface:  # type: ignore[override]
+    def interface(self) -> Interface:
         with exclusive():
             return self.formula.interface
 

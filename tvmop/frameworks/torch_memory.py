@@ -14,7 +14,7 @@ from tvmop.runtime.tensor.sparse import RowSparse
 DTYPES = {getattr(torch, name): dtypes.to_numpy(name) for name in dtypes.ALL}
 _BFLOAT16 = DTYPES[torch.bfloat16]
 # Every address, as one buffer. It starts at 1 because NumPy takes a null pointer for no buffer.
-_MEMORY = (ctypes.c_ubyte * sys.maxsize).from_address(1)
+_MEMORY: Any = (ctypes.c_ubyte * sys.maxsize).from_address(1)
 
 
 def holds_its_values(tensor: Any) -> bool:

@@ -23,7 +23,7 @@ class MissingAttribute(DefinitionError, AttributeError):
     """Also an AttributeError, for `hasattr`."""
 
 
-def refusing(reason: str) -> Callable[..., NoReturn]:
+def refusing(reason: str) -> Callable[..., Any]:
     """A method that raises."""
 
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:

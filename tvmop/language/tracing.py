@@ -51,7 +51,7 @@ class Traced(Formula):
         self._rules: list[Callable[[], Any]] = []  # each traces the backward of a variant, once
 
     @lazy
-    def interface(self) -> Interface:  # type: ignore[override]
+    def interface(self) -> Interface:
         self._has_begun = True
         choices = product(map(Attrs, self._choices()), self.signatures)
         variants, _, tuples = zip(*(self._trace(*choice) for choice in choices), strict=True)

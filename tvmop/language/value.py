@@ -80,8 +80,8 @@ def _in_place(name: str) -> Callable[[Value, Any], Any]:
 
 
 def require_castable(result: Any, target: Any) -> None:
-    wide = (dtypes.compute_type(dtypes.name_of(dtype)) for dtype in (result, target))
-    if not np.can_cast(*wide, "same_kind"):  # type: ignore[call-arg]
+    found, wanted = (dtypes.compute_type(dtypes.name_of(dtype)) for dtype in (result, target))
+    if not np.can_cast(found, wanted, "same_kind"):
         raise DefinitionError(
             f"as in NumPy, an array of {target} cannot be updated in place to {result}: write a = a + b"
         )

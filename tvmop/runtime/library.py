@@ -164,7 +164,7 @@ class LibraryOp(Op):
             return manifest.decode_op(self.__name__, self._record)
 
     @lazy
-    def interface(self) -> Interface:  # type: ignore[override]
+    def interface(self) -> Interface:
         return self._decoded[0]
 
     @property

@@ -25,7 +25,7 @@ class Sampler(Op):
         self.__name__, self.__doc__ = core.__name__, core.__doc__  # type: ignore[attr-defined]
 
     @lazy
-    def interface(self) -> Interface:  # type: ignore[override]
+    def interface(self) -> Interface:
         own, options = self.core.interface, dict.fromkeys(_OPTIONS, ())
         parameters = Parameters(
             own.name, own.parameters.arguments[:-_SOURCE], {"scale": 1.0, **_OPTIONS}, options, list(options)

@@ -64,7 +64,7 @@ def requirement_checks(outputs: Sequence[Tensor]) -> tuple[Check, ...]:
                 found[_count(*_somewhere(fails, owner.source.axes))] = node.attr
         elif isinstance(owner.source, Routine):
             found |= dict(_in_statements(owner.source.statements, owner.source.axes, lift(True)))
-    return tuple(Check(count, count, *error, index(NO_SIZE).node) for count, error in found.items())
+    return tuple(Check(count, count, kind, message, index(NO_SIZE).node) for count, (kind, message) in found.items())
 
 
 def _in_statements(statements: Sequence[Statement], axes: Sequence[Node], guard: Value) -> Iterator[tuple[Tensor, Any]]:

@@ -1,5 +1,6 @@
 """Which points of a stage count: those whose values reach a result other than through a branch that is not taken."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
@@ -18,7 +19,7 @@ def guards(stage: Stage) -> dict[Node, Value]:
     for root in stage.nodes:
         paths[root].append(always)
     for node in reversed(list(graph.walk(stage.nodes))):
-        guard = found[node] = reduce(Value.__or__, {path.node: path for path in paths[node]}.values())
+        guard = found[node] = reduce(operator.or_, {path.node: path for path in paths[node]}.values())
         arms = [always, Value(node.args[0]), ~Value(node.args[0])] if node.op in ("select", "rare") else None
         for i, arg in enumerate(node.args):
             paths[arg].append(guard & arms[i] if arms else guard)
@@ -38,7 +39,7 @@ class Demand:
         masks = self._masks.get(owner, [])
         if masks is None:
             return lift(True)
-        return reduce(Value.__or__, (mask[owner.source.indices] > 0 for mask in masks), lift(False))
+        return reduce(operator.or_, (mask[owner.source.indices] > 0 for mask in masks), lift(False))
 
     def _pass_back(self, reader: Tensor) -> None:
         source = reader.source

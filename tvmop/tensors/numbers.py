@@ -217,7 +217,7 @@ class Number(Value):
     __xor__, __rxor__ = _operator("xor", _bitwise(operator.xor))
     __lt__, __gt__ = _operator("lt", _comparison(operator.lt))
     __le__, __ge__ = _operator("le", _comparison(operator.le))
-    __eq__, __ne__ = (_operator(name, _comparison(getattr(operator, name)))[0] for name in ("eq", "ne"))  # type: ignore[assignment]
+    __eq__, __ne__ = (_operator(name, _comparison(getattr(operator, name)))[0] for name in ("eq", "ne"))
     __hash__ = Value.__hash__
     __round__, __floor__, __ceil__, __trunc__ = map(_rounding, ("rint", "floor", "ceil", "trunc"))
 

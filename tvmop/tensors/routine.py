@@ -73,7 +73,7 @@ class Array:
 
     __bool__ = __iter__ = __len__ = __array__ = refusing("a routine's array is used an element at a time, in a loop")
     __add__ = __sub__ = __mul__ = __truediv__ = __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __neg__ = __bool__
-    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __pow__ = __bool__  # type: ignore[assignment]
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __pow__ = __bool__
 
 
 class Steps:

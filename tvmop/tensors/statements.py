@@ -113,7 +113,7 @@ class Variable:
     def value(self, new: Any) -> None:
         self._builder.write(self.place, new)
 
-    __bool__ = __eq__ = __ne__ = __array__ = refusing("a routine's variable is read and assigned as `.value`")  # type: ignore[assignment]
+    __bool__ = __eq__ = __ne__ = __array__ = refusing("a routine's variable is read and assigned as `.value`")
     __add__ = __sub__ = __mul__ = __truediv__ = __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __bool__
     __lt__ = __le__ = __gt__ = __ge__ = __neg__ = __abs__ = __pow__ = __bool__
     __hash__ = object.__hash__

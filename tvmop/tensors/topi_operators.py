@@ -110,14 +110,15 @@ _BROADCASTING = (
     "add subtract multiply divide floor_divide mod floor_mod maximum minimum log_add_exp atan2 "
     "greater less equal not_equal greater_equal less_equal"
 ).split()
-REPLACEMENTS: dict[Any, dict[str, Callable[..., Any]]] = {
+REPLACEMENTS: dict[Any, dict[str, Any]] = {
     topi: {"slice_scatter": _slice_scatter},
     topi.nn: {"prelu": _prelu, "batch_matmul": _batch_matmul},
     topi.cpp.nn: {"space_to_batch_nd": _on_literal_sizes, "batch_to_space_nd": _batch_to_space},
     topi.cpp: {
-        **dict.fromkeys(_BROADCASTING, _with_scalars_as_tensors),
-        **dict.fromkeys(("sum", "prod"), _counting_booleans),
         **{f"fast_{name}": _exactly(name) for name in ("exp", "tanh", "erf")},
         "sparse_to_dense": _sparse_to_dense,
+        "sum": _counting_booleans,
+        "prod": _counting_booleans,
     },
 }
+REPLACEMENTS[topi.cpp] |= dict.fromkeys(_BROADCASTING, _with_scalars_as_tensors)
