@@ -30,7 +30,7 @@ wheel: | .venv/examples
 test: library .venv/test
 	$(BIN)/pytest -q -n auto
 
-gpu-bundle: .venv/test
+gpu-bundle: library .venv/test
 	$(BIN)/python scripts/gpu_bundle.py build/gpu-bundle
 
 # On a machine that only runs the check there is no environment, and the bundle is used as it came.
