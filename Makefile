@@ -36,7 +36,7 @@ test-oldest: library
 	build/oldest/bin/pip install --quiet --editable '.[oldest]'
 	build/oldest/bin/pytest -q tests/test_torch.py tests/test_jax.py
 
-gpu-bundle: .venv/test
+gpu-bundle: library .venv/test
 	$(BIN)/python scripts/gpu_bundle.py build/gpu-bundle
 
 # On a machine that only runs the check there is no environment, and the bundle is used as it came.
