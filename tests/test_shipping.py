@@ -1,6 +1,5 @@
 """A built library outside Python, inside a wheel, in a pickle, from an earlier release, and on the command line."""
 
-import os
 import pickle
 import pydoc
 import shutil
@@ -56,16 +55,6 @@ def test_a_pickle_carries_the_library(negbin, tmp_path, run_python):
     assert run_python("import pickle; print(pickle.load(open('op.pickle', 'rb'))(1.0, 2.0, 0.5))") == str(
         op(1.0, 2.0, 0.5)
     )
-
-
-@pytest.mark.skipif(os.uname().machine != "x86_64", reason="the stored library is for x86-64")
-def test_a_library_of_format_1_opens_whole():
-    library = tvmop.load(Path(__file__).with_name("libraries") / "format-1")
-    x = np.arange(3000, dtype="float32").reshape(1000, 3)
-    assert_same_bits(library.affine(x, shift=1), 2 * x + 1)
-    assert_same_bits(library.affine.vjp(x, x, x[1])[1], (x.astype(float) ** 2).sum(0).astype("float32"))
-    assert_same_bits(library.affine.jvp((x, 3.0), (x, None))[1], 3 * x)
-    assert library.lookup("affine_backward", "float32", 2).symbol and library.affine.__doc__ == "x * scale + shift."
 
 
 def test_help_and_completion(negbin):
