@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from tvmop.language.indices import index, least
 from tvmop.language.value import Value, where
-from tvmop.tensors.indices import index, least
 from tvmop.tensors.routine import Array, Steps
 from tvmop.tensors.statements import Variable
 from tvmop.vmath.bits import at_least, copysign, fma, power_of_two_below, sqrt

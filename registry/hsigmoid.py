@@ -3,10 +3,10 @@
 from typing import Any
 
 from tvmop.errors import DefinitionError
+from tvmop.language import indices
 from tvmop.language.value import Value, instruction, where
 from tvmop.registry.declare import FLOATS, tensor_op
 from tvmop.registry.logistic import softplus
-from tvmop.tensors import indices
 from tvmop.tensors.tensor import Tensor, compute, over
 
 _FORMS = {

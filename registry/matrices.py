@@ -5,12 +5,12 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_index
 
 from tvmop.errors import DefinitionError
+from tvmop.language import indices as sizes
+from tvmop.language.indices import greatest, least
 from tvmop.language.value import Value, where
 from tvmop.registry.declare import ALL, tensor_op
 from tvmop.registry.reductions import total
-from tvmop.tensors import indices as sizes
 from tvmop.tensors import tensor
-from tvmop.tensors.indices import greatest, least
 from tvmop.tensors.tensor import Tensor, compute, over
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tvmop.language import indices
 from tvmop.language.value import Value, lift
 from tvmop.registry.declare import ALL, tensor_op
 from tvmop.shapes import chosen_axes
-from tvmop.tensors import indices
 from tvmop.tensors.tensor import Tensor, compute, over
 
 ROWS = "(p,n)->()"

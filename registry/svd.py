@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from tvmop.language.indices import greatest, least
 from tvmop.language.value import Value, where
 from tvmop.registry import bidiagonal
 from tvmop.registry.declare import SPECIAL, tensor_op
 from tvmop.registry.matrices import matmul
 from tvmop.tensors.autodiff import unless_zero
 from tvmop.tensors.combiners import COMBINE
-from tvmop.tensors.indices import greatest, least
 from tvmop.tensors.routine import Array, Steps, routine
 from tvmop.tensors.tensor import Tensor, compute
 from tvmop.vmath.bits import at_least, at_most, copysign, fma, is_finite, power_of_two_below, sqrt

@@ -8,16 +8,16 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from tvmop.language import graph
+from tvmop.language import graph, indices
 from tvmop.language.graph import Node
+from tvmop.language.indices import extent, least
 from tvmop.language.value import Value, lift
 from tvmop.schedules.frame import ONE_LANE, Frame, Lanes, Point, lanes_from
 from tvmop.schedules.job import BATCH, Choice, Job, is_short
 from tvmop.schedules.reduction import add_term, blocks, new_part
 from tvmop.tensor_abi import CUDA
-from tvmop.tensors import indices, tensor
+from tvmop.tensors import tensor
 from tvmop.tensors.combiners import COMBINE
-from tvmop.tensors.indices import extent, least
 from tvmop.tensors.tensor import Stage, Tensor
 
 _ROWS, _CUDA_COLUMNS = 4, 4

@@ -2,11 +2,11 @@
 
 from tvmop import tensor_abi
 from tvmop.language.cost import cost
+from tvmop.language.indices import index
 from tvmop.language.value import Value
 from tvmop.schedules import contraction, gating, pointwise, reduction, sequential
 from tvmop.schedules.frame import Frame
 from tvmop.schedules.job import Choice, Job
-from tvmop.tensors.indices import index
 from tvmop.tensors.routine import Routine
 
 

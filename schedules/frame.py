@@ -18,14 +18,13 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from tvmop import dtypes, tensor_abi
-from tvmop.language import graph
+from tvmop.language import graph, indices, prover
 from tvmop.language.cost import cost
 from tvmop.language.graph import Node
+from tvmop.language.indices import index, least
 from tvmop.language.printing import Printer
 from tvmop.language.value import Value, instruction, lift, where
 from tvmop.schedules.job import BATCH, Choice, Job
-from tvmop.tensors import indices, prover
-from tvmop.tensors.indices import index, least
 from tvmop.tensors.statements import Builder
 from tvmop.tensors.tensor import Tensor
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from tvmop.language.graph import Node
+from tvmop.language.indices import axes_in, is_one
 from tvmop.schedules.frame import ONE_LANE, Frame, Lanes, Point
 from tvmop.schedules.job import BATCH, Job
 from tvmop.tensors.combiners import identity
-from tvmop.tensors.indices import axes_in, is_one
 
 
 def gate(job: Job) -> Node | None:

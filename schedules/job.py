@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tvmop import dtypes
-from tvmop.language import graph
+from tvmop.language import graph, indices
 from tvmop.language.cost import cost
 from tvmop.language.graph import Node
 from tvmop.lazy import lazy
-from tvmop.tensors import indices
 from tvmop.tensors.routine import Routine
 from tvmop.tensors.tensor import Tensor
 

@@ -11,13 +11,13 @@ from tvmop import dtypes
 from tvmop.language import graph
 from tvmop.language.cost import cost
 from tvmop.language.graph import Node
+from tvmop.language.indices import axes_in, every, index, least, serial
 from tvmop.language.value import Value, lift, where
 from tvmop.schedules.frame import ONE_LANE, Frame, Lanes, Point, halves, lanes_from
 from tvmop.schedules.job import BATCH, Choice, Job, is_short, stride_along
 from tvmop.schedules.pointwise import STREAM
 from tvmop.tensor_abi import ACROSS, CUDA
 from tvmop.tensors.combiners import COMBINE, identity
-from tvmop.tensors.indices import axes_in, every, index, least, serial
 from tvmop.tensors.statements import Variable
 from tvmop.vmath.bits import fma, is_finite
 from tvmop.vmath.doubleword import two_sum

@@ -8,15 +8,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from tvmop import dtypes
-from tvmop.language import graph
+from tvmop.language import graph, indices
 from tvmop.language.cost import cost
 from tvmop.language.graph import Node
+from tvmop.language.indices import index
 from tvmop.language.value import Value, where
 from tvmop.schedules.frame import ONE_LANE, Frame, Lanes, Point, lanes_from
 from tvmop.schedules.job import Choice, Job
 from tvmop.tensor_abi import CUDA, MAX_LANES
-from tvmop.tensors import indices
-from tvmop.tensors.indices import index
 from tvmop.tensors.program import is_known_in_advance, not_negative
 from tvmop.tensors.routine import Routine
 from tvmop.tensors.statements import Statement, Variable, flattened

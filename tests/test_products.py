@@ -6,9 +6,11 @@ from functools import reduce
 
 import numpy as np
 import pytest
+from scipy import special
 from tvm import te, topi
 
 import tvmop
+from tvmop import ops
 
 NAN, INF = np.nan, np.inf
 DTYPES = ["float32", "float64"]
@@ -98,3 +100,12 @@ def test_third_derivatives_at_zeros():
     x, unit = np.array([[0, 0, 0, 5], [0, 2, 3, 5], [7, 2, 3, 5.0]]), np.eye(4)[:, None].repeat(3, 1)
     third = op.gradient.gradient.vjp((None, unit[1]), unit[0], np.ones(3), x)[2]
     assert_near(third, [[0, 0, 5, 0], [0, 0, 5, 3], [0, 0, 5, 3]])
+
+
+def test_a_product_of_terms_that_read_many_tensors():
+    def product(x, softmax=ops.softmax):
+        return sum(softmax(x * scale) for scale in range(70)).prod()
+
+    op, x = tvmop.defop("op", signature="(n)->()", dtype="float64")(lambda x: product(x)), np.array([0.1, 0.2, 0.15])
+    assert op(x) == pytest.approx(product(x, special.softmax))
+    tvmop.check_grad(op, x)

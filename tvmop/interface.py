@@ -13,6 +13,9 @@ from tvmop.promotion import Signature
 
 GRADIENT_SUFFIX = "_backward"
 
+Requirement = tuple[str, str]  # the name of an exception, and its message
+REQUIREMENT_ERRORS = {error.__name__: error for error in (ValueError, OverflowError, IndexError)}
+
 
 class Attrs(tuple[Any, ...]):
     """The values of static attributes. 2, 2.0 and True make different kernels, as do 0.0 and -0.0, so they differ."""
@@ -127,6 +130,7 @@ class Interface(NamedTuple):
     aliases: tuple[str, ...] = ()
     refuses_bool: bool = False  # as NumPy's subtract does, rather than promoting to int8
     natural: tuple[int, ...] = ()  # arguments that may not be negative integers
+    requirements: tuple[Requirement, ...] = ()  # of a formula: what each output of its "check" kernels counts
     forms: tuple[tuple[str, str], ...] = ()  # for an op over whole tensors: (name, signature) pairs
     arrangement: str | None = None  # how a built-in one picks a form and lays its arguments out for it
 

@@ -20,7 +20,6 @@ KEPT, REDUCED, CONFLICTING = "krc"  # along a conflicting axis, a scatter may ad
 # CPU vectors lie along a last dimension, across the batch, or along a last dimension that has any stride.
 ALONG, ACROSS, STRIDED, CUDA = "along", "across", "strided", "cuda"
 NO_SIZE = -1
-REQUIREMENT_ERRORS = {error.__name__: error for error in (ValueError, OverflowError, IndexError)}
 
 
 class Header(NamedTuple):
@@ -81,7 +80,7 @@ class Tensor(NamedTuple):
 class Check(NamedTuple):
     """The call fails if the tensor `count` is not 0. `found` has the indices that are out of range.
 
-    With NO_SIZE it is not about an index: `origin` is among REQUIREMENT_ERRORS, and `description` is the message.
+    With NO_SIZE it is not about an index: `origin` names an exception, and `description` is the message.
     """
 
     count: int  # type: ignore[assignment]

@@ -104,7 +104,8 @@ def _formulas(formula: Formula, order: int) -> Iterator[tuple[Formula, list[tupl
     """The op and its gradient ops, each with the variants and roles to compile."""
     interface = formula.interface
     moving = [variant for variant in interface.variants if order and interface.gradient_variant(variant)]
-    yield formula, [*((variant, "call") for variant in interface.variants), *((v, "tangent") for v in moving)]
+    roles = ("call", "check") if interface.requirements else ("call",)
+    yield formula, [*product(interface.variants, roles), *product(moving, ["tangent"])]
     if moving:
         yield from _formulas(formula.gradient, order - 1)
 

@@ -14,10 +14,10 @@ from typing import NamedTuple
 from tvmop import dtypes
 from tvmop.language import graph
 from tvmop.language.graph import Function, Node
+from tvmop.language.indices import extent, index, new_axis
 from tvmop.language.value import Value, instruction, lift, where
 from tvmop.schedules.job import Job
 from tvmop.tensors import tensor
-from tvmop.tensors.indices import extent, index, new_axis
 from tvmop.tensors.statements import Builder, Statement, converted
 from tvmop.tensors.tensor import Tensor
 

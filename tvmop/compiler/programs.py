@@ -9,12 +9,13 @@ from tvmop import dtypes, tensor_abi
 from tvmop.compiler.units import NestUnit, nest_unit
 from tvmop.errors import DefinitionError
 from tvmop.interface import GRADIENT_SUFFIX, Variant
+from tvmop.language import indices
+from tvmop.language.indices import expression, extent
 from tvmop.schedules import contraction, families, sequential
 from tvmop.schedules.job import Job
 from tvmop.tensor_abi import ACROSS, ALONG, CUDA, STRIDED
-from tvmop.tensors import fusion, indices, splitting, tensor
+from tvmop.tensors import fusion, splitting, tensor
 from tvmop.tensors.formula import TensorFormula
-from tvmop.tensors.indices import expression, extent
 from tvmop.tensors.program import Program
 from tvmop.tensors.routine import Routine
 from tvmop.tensors.tensor import Stage, Tensor

@@ -18,12 +18,12 @@ from tvmop.compiler.awkward import Sizes, awkward_sizes
 from tvmop.compiler.fingerprints import CONTESTED, JUNK, LOW, SPAN, Fingerprints
 from tvmop.compiler.units import nest_unit
 from tvmop.errors import DefinitionError
-from tvmop.language import graph
+from tvmop.language import graph, indices
 from tvmop.language.graph import Node
 from tvmop.schedules import sequential
 from tvmop.schedules.job import Job
 from tvmop.tensor_abi import ALONG, CpuAxis, Header
-from tvmop.tensors import fusion, indices, tensor
+from tvmop.tensors import fusion, tensor
 from tvmop.tensors.program import Program, without_rules
 from tvmop.tensors.routine import Routine
 from tvmop.tensors.statements import Statement

@@ -8,13 +8,12 @@ from tvmop.compiler import programs
 from tvmop.compiler.specialise import specialise
 from tvmop.compiler.units import NestUnit, Unit, unit_for
 from tvmop.interface import Variant
-from tvmop.language import graph
+from tvmop.language import graph, indices
 from tvmop.language.formula import Formula
 from tvmop.language.graph import Node
 from tvmop.language.printing import Printer
 from tvmop.schedules import families
 from tvmop.schedules.job import Job
-from tvmop.tensors import indices
 from tvmop.tensors.formula import TensorFormula
 from tvmop.tensors.statements import Statement
 

@@ -39,12 +39,13 @@ class NestUnit(NamedTuple):
 
 def unit_for(formula: Formula, variant: Variant, role: str) -> Unit:
     name = formula.interface.name
-    function = _convert_outside(formula.function(variant) if role == "call" else formula.tangent(variant))
+    graph_of = {"call": formula.function, "tangent": formula.tangent, "check": formula.check}[role]
+    function = _convert_outside(graph_of(variant))
     operands = len(function.inputs) + len(function.outputs)
     if operands > abi.MAX_OPERANDS:
         raise DefinitionError(f"{name}: its kernel would have {operands} operands, and the limit is {abi.MAX_OPERANDS}")
     _require_modest(name, function.outputs)
-    sums = role == "call" and isinstance(formula, Gradient)
+    sums = role == "check" or (role == "call" and isinstance(formula, Gradient))
     if role == "call" and not sums:
         function = _convert_inside(function, variant)
     digest = hashlib.sha256(f"{generator_digest()} {function.digest} {sums}".encode()).hexdigest()

@@ -13,12 +13,12 @@ from tvmop import dtypes
 from tvmop.compiler import drafts, schedule_check
 from tvmop.compiler.rfactor import Schedule
 from tvmop.errors import DefinitionError
-from tvmop.language import graph
+from tvmop.language import graph, indices
 from tvmop.language.formula import blaming
 from tvmop.language.graph import Function, Node
 from tvmop.language.value import Value
 from tvmop.schedules.job import Job
-from tvmop.tensors import indices, tensor
+from tvmop.tensors import tensor
 from tvmop.tensors.dialect import INDEX_OPERATIONS
 from tvmop.tensors.program import Program, is_known_in_advance, without_rules
 from tvmop.tensors.reader import Reader

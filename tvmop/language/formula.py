@@ -29,6 +29,10 @@ class Formula:
         """The graph of a variant. It may have more outputs than the variant, which a caller can skip."""
         raise NotImplementedError
 
+    def check(self, variant: Variant) -> Function:
+        """arguments... -> for each of the interface's requirements, 1 where it fails and 0 elsewhere."""
+        raise NotImplementedError
+
     @lazy
     def gradient(self) -> Gradient:
         return Gradient(self)

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from numbers import Integral
+from operator import or_
 from typing import Any
 
 from tvmop import dtypes
@@ -10,6 +12,9 @@ from tvmop.errors import DefinitionError
 from tvmop.language import graph
 from tvmop.language.carried import unchanged_by
 from tvmop.language.graph import Function, Loop, Node
+from tvmop.language.indices import linear
+from tvmop.language.numbers import Number, small
+from tvmop.language.requirements import separated, unless
 from tvmop.language.scopes import per_element
 from tvmop.language.value import Value, kind_of, lift, native, rare
 from tvmop.promotion import Given
@@ -51,10 +56,16 @@ def while_loop(
     several = isinstance(state, tuple | list)
     given = [one_element("while_loop", "its state", entry) for entry in (state if several else [state])]
 
+    counters: set[int] = set()
+
+    def as_state(kinds: Kinds, nodes: Sequence[Node]) -> tuple[Value, ...]:
+        pairs = enumerate(zip(nodes, kinds, strict=False))
+        return tuple(small(node) if k in counters else _as_kind(node, kind) for k, (node, kind) in pairs)
+
     def step(kinds: Kinds, current: Sequence[Node]) -> list[Any]:
         with unchanged_by(condition, _IN_STATE), unchanged_by(body, _IN_STATE):
             # Each gets values of its own, which `+=` may change.
-            going, following = (function(*map(_as_kind, current, kinds)) for function in (condition, body))
+            going, following = (function(*as_state(kinds, current)) for function in (condition, body))
         following = list(following) if isinstance(following, tuple | list) else [following]
         if len(following) != len(current):
             raise DefinitionError(f"while_loop: the state has {len(current)} values, but body gives {len(following)}")
@@ -64,6 +75,10 @@ def while_loop(
     phases = _phases(tuple(map(kind_of, given)), step)
     kinds = tuple(own[0] if len(set(own)) == 1 else _widest(own) for own in zip(*phases, strict=True))
     types = ["bool", *map(dtypes.name_of, kinds)]
+    if int in kinds:
+        before = list(map(fresh, types[1:]))
+        changes = enumerate(zip(kinds, given, before, step(phases[-1], before)[1:], strict=True))
+        counters.update(k for k, (kind, *change) in changes if kind is int and _only_counts(*change, max_steps))
 
     def phased(current: Sequence[Node]) -> list[Node]:
         """Where body changes a dtype, its first steps compute in other dtypes than the rest, so they are counted."""
@@ -77,8 +92,36 @@ def while_loop(
 
     initial = [lift(entry, dtype).node for entry, dtype in zip(given, types[1:], strict=True)]
     counter = [graph.constant(0, "int32")] if len(phases) > 1 else []
-    final = tuple(map(_as_kind, loop([*initial, *counter], phased, int(max_steps), _BY_GRADIENT[gradient]), kinds))
+    final = as_state(kinds, _checked_loop([*initial, *counter], phased, int(max_steps), _BY_GRADIENT[gradient]))
     return final if several else final[0]
+
+
+def _only_counts(start: Any, before: Node, after: Any, max_steps: int) -> bool:
+    """Whether an integer of the state moves by a constant, and so stays small."""
+    if type(start) is not int or not isinstance(after, Value):
+        return False
+    change = linear((Value(after.node) - Value(before)).node)
+    return set(change) <= {None} and abs(start) + abs(change.get(None, 0)) * max_steps < 2**31
+
+
+def _checked_loop(
+    initial: Sequence[Node], step: Callable[[Sequence[Node]], Sequence[Node]], max_steps: int, kind: type[Loop]
+) -> list[Node]:
+    """`loop`, for a step that may have requirements. The first that fails is kept in the state, and ends the loop."""
+    state = [fresh(node.dtype) for node in initial]
+    condition, *body = step(state)
+    ((going,), in_condition), (following, in_body) = separated([condition]), separated(body)
+    never = lift(False)
+    failures = {
+        requirement: in_condition.get(requirement, never) | (Value(going) & in_body.get(requirement, never))
+        for requirement in in_condition | in_body
+    }
+    flags = [fresh("bool") for _ in failures]
+    goes_on = reduce(or_, in_condition.values(), Value(going)) & ~reduce(or_, map(Value, flags), never)
+    outputs = [goes_on.node, *following, *(fails.node for fails in failures.values())]
+    final = _closed_loop([*initial, *[never.node] * len(flags)], [*state, *flags], outputs, max_steps, kind)
+    failed = dict(zip(failures, map(Value, final[len(state) :]), strict=True))
+    return [unless(Value(node), failed).node for node in final[: len(state)]]
 
 
 def one_element(construct: str, what: str, operand: Any) -> Any:
@@ -92,7 +135,7 @@ def one_element(construct: str, what: str, operand: Any) -> Any:
 def _as_kind(node: Node, kind: Given) -> Value:
     """The kinds `int` and `float` are Python's numbers, which do not widen the values beside them."""
     node = graph.cast(node, dtypes.name_of(kind))
-    return Value(node) if isinstance(kind, str) else Value(node, weak=True)
+    return Number(node) if kind is int else Value(node, weak=kind is float)
 
 
 def _widest(kinds: Iterable[Given]) -> str:
@@ -163,9 +206,20 @@ def loop(
     max_steps: int,
     kind: Callable[[Function, int], Loop] = Loop,
 ) -> tuple[Node, ...]:
-    """Trace `step` once, and close it: what does not depend on the state is computed before the loop."""
+    """Trace `step` once. It returns whether to go on, then the next state."""
     state = [fresh(node.dtype) for node in initial]
-    function, invariants = closed(step(state), state)
+    return _closed_loop(initial, state, step(state), max_steps, kind)
+
+
+def _closed_loop(
+    initial: Sequence[Node],
+    state: Sequence[Node],
+    outputs: Sequence[Node],
+    max_steps: int,
+    kind: Callable[[Function, int], Loop],
+) -> tuple[Node, ...]:
+    """What does not depend on the state is computed before the loop."""
+    function, invariants = closed(outputs, state)
     require_scalar_work("while_loop", "the state", function)
     node = graph.make("loop", graph.TUPLE, *initial, *invariants, attr=kind(function, max_steps))
     return graph.items(node, function.inputs[: len(state)])

@@ -17,6 +17,10 @@ CONVERSION = (
 HASHING = "a symbolic value cannot be looked up in a set, a dict or a cache: compare it with ==, and join tests with |"
 FORMATTING = "a symbolic value has no digits to format"
 NO_AXES = "this value is one element, so it has no {}. For an op over whole arrays, give defop a signature"
+IN_A_LOOP = (
+    "in while_loop and find_root each element runs by itself, so what depends on their state has no {}: "
+    "write a loop over whole tensors with tvmop.routine"
+)
 
 
 class MissingAttribute(DefinitionError, AttributeError):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache, partial
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 from tvmop import dtypes, promotion
@@ -16,8 +16,9 @@ from tvmop.interface import GRADIENT_SUFFIX, Attrs, Interface, Parameters, Varia
 from tvmop.language import autodiff, graph
 from tvmop.language.formula import Formula, blaming
 from tvmop.language.graph import Function, Node, Primitive
+from tvmop.language.requirements import Failures, separated, unless
 from tvmop.language.scopes import setting, stands_for_arrays, tensors_in_loop
-from tvmop.language.value import Value, elementwise, half_of, kinds_of, lift, stored_kinds_of
+from tvmop.language.value import Value, elementwise, half_of, kind_of, kinds_of, lift, stored_kinds_of
 from tvmop.lazy import lazy
 from tvmop.promotion import Signature
 
@@ -46,6 +47,7 @@ class Traced(Formula):
         self.python, self.parameters, self.signatures = python, parameters, signatures
         self.nondiff, self.backward, self._interface = nondiff, backward, interface
         self._traces: dict[tuple[Any, ...], tuple[Variant, Any, bool]] = {}
+        self._failures: dict[Variant, Failures] = {}
         self._used: dict[Any, None] = {}
         self._widened, self.is_users, self._has_begun = False, is_users, False
         self._rules: list[Callable[[], Any]] = []  # each traces the backward of a variant, once
@@ -67,10 +69,16 @@ class Traced(Formula):
             with suppress(Exception):  # it is raised again if a gradient is asked for
                 rule()
         doc = inspect.getdoc(self.python) or ""
-        return Interface(self.parameters, doc, variants, tuples[0], tuple(differentiable), **self._interface)
+        requirements = tuple(dict.fromkeys(chain(*self._failures.values())))
+        fields: dict[str, Any] = self._interface | {"requirements": requirements}
+        return Interface(self.parameters, doc, variants, tuples[0], tuple(differentiable), **fields)
 
     def function(self, variant: Variant) -> Function:
         return self._trace(variant.attrs, variant.inputs)[1]
+
+    def check(self, variant: Variant) -> Function:
+        failures = (self._failures[variant].get(own, False) for own in self.interface.requirements)
+        return Function(self.function(variant).inputs, tuple(lift(fails, "float64").node for fails in failures))
 
     def rewritten(self, backward: Callable[..., Any] | None, signatures: tuple[Signature, ...] = ()) -> Traced:
         own = self.python, self.parameters, signatures or self.signatures, self.nondiff, backward, self.is_users
@@ -109,12 +117,26 @@ class Traced(Formula):
     def _apply(self, operands: Sequence[Any], attrs: tuple[Any, ...]) -> Any:
         def on_values(*values: Any) -> Any:
             variant, function, several = self._trace(attrs, self._select(self._kinds_of(values)))
-            results = function(*(lift(x, dtype).node for x, dtype in zip(values, function.inputs, strict=True)))
-            halves = variant.outputs if getattr(_tracing.get(), "is_users", False) else [None] * len(results)
-            found = tuple(Value(node, half=half) for node, half in zip(results, halves, strict=True))
+            args = [lift(x, dtype).node for x, dtype in zip(values, function.inputs, strict=True)]
+            found = tuple(map(Value, function(*args)))
+            if getattr(_tracing.get(), "is_users", False):
+                failures = self._failures_at(variant, values, args)
+                halves = zip(found, variant.outputs, strict=True)
+                found = tuple(unless(Value(result.node, half=half), failures) for result, half in halves)
             return found if several else found[0]
 
         return elementwise(on_values)(*operands)
+
+    def _failures_at(self, variant: Variant, operands: Sequence[Any], args: Sequence[Node]) -> Failures:
+        """Where a call on `operands`, which have become `args`, would raise."""
+        types, own = self.function(variant).inputs, self._failures[variant]
+        failures = {key: Value(Function(types, (fails.node,))(*args)[0]) for key, fails in own.items()}
+        is_numpys = any(kind_of(x) is not int for x in operands)  # Python's integers have negative powers
+        for i in self._interface.get("natural", ()):
+            if is_numpys and types[i] in dtypes.SIGNED and kind_of(operands[i]) in (int, *dtypes.SIGNED):
+                problem = f"as in NumPy, {self.parameters.name} on integers takes no negative exponent; use a float"
+                failures["ValueError", problem] = Value(args[i]) < 0
+        return failures
 
     def _kinds_of(self, operands: Sequence[Any]) -> tuple[promotion.Given, ...]:
         return stored_kinds_of(operands) if self.is_users else kinds_of(operands)
@@ -144,13 +166,15 @@ class Traced(Formula):
                 outputs = tuple(self._result_dtype(result, signature) for result in results)
                 nodes = tuple(lift(r, dtypes.compute_type(o)).node for r, o in zip(results, outputs, strict=True))
                 _require_closed(nodes, inputs)
+            variant = Variant(attrs, signature, outputs)
+            nodes, self._failures[variant] = separated(nodes)
             function = Function(types, nodes)
             if self.backward is not None:
                 self._rules.append(cache(partial(self._traced_rule, static, several, signature, outputs)))
                 primitive = Primitive(self.parameters.name, function, partial(_pullback, self._rules[-1]))
                 call = graph.make("call", graph.TUPLE, *args, attr=primitive)
                 function = Function(types, graph.items(call, function.output_types))
-            self._traces[attrs, signature] = Variant(attrs, signature, outputs), function, several
+            self._traces[attrs, signature] = variant, function, several
         return self._traces[attrs, signature]
 
     def _run_formula(self, args: Sequence[Any], static: dict[str, Any]) -> tuple[list[Any], bool]:
@@ -194,7 +218,7 @@ class Traced(Formula):
             gradients = self._run_rule(grad, values[count:-count], static | {"output": output})
             nodes = [lift(g, dtype).node for g, dtype in zip(gradients, types[count:], strict=False) if g is not None]
             _require_closed(nodes, graph.parameters(types))
-        return Function(types, tuple(nodes)), [gradient is not None for gradient in gradients]
+        return Function(types, separated(nodes)[0]), [gradient is not None for gradient in gradients]
 
     def _result_dtype(self, result: Any, signature: Signature) -> str:
         """A float result has the dtype of the float arguments, unless the formula ends by casting it to another."""

@@ -16,7 +16,7 @@ from tvmop.errors import DefinitionError
 from tvmop.language import graph, refusals
 from tvmop.language.graph import Node
 from tvmop.language.refusals import refusing
-from tvmop.language.scopes import stands_for_arrays
+from tvmop.language.scopes import stands_for_arrays, tensors_in_loop
 
 _COMPUTED_IN = tuple(name for name in dtypes.ALL if dtypes.compute_type(name) == name)
 
@@ -70,7 +70,7 @@ def _in_place(name: str) -> Callable[[Value, Any], Any]:
 
     def apply(self: Value, other: Any) -> Any:
         result = getattr(operator, name)(self, other)
-        if not stands_for_arrays.get():
+        if self.weak or not stands_for_arrays.get():
             return result
         require_castable(result.dtype, self.dtype)
         self.node, self.requested = graph.cast(result.node, self.node.dtype), None
@@ -262,7 +262,8 @@ class Value:
         """`shape`, `ndim` and `size` too: a scalar's would not be those of the array that this stands for."""
         if name in _OF_A_SCALAR and not stands_for_arrays.get():
             return _OF_A_SCALAR[name]
-        raise refusals.MissingAttribute(refusals.NO_AXES.format(f"`{name}`"))
+        reason = refusals.IN_A_LOOP if tensors_in_loop.get() else refusals.NO_AXES
+        raise refusals.MissingAttribute(reason.format(f"`{name}`"))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if method != "__call__" or kwargs:
@@ -270,6 +271,8 @@ class Value:
         return _UFUNCS[ufunc](*args) if ufunc in _UFUNCS else builtin(ufunc.__name__)(*args)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function not in _FUNCTIONS and tensors_in_loop.get():
+            raise DefinitionError(refusals.IN_A_LOOP.format(f"np.{function.__name__}"))
         if function not in _FUNCTIONS:
             raise DefinitionError(f"np.{function.__name__} is not available in a formula, which sees one element")
         try:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tvmop import dtypes
-from tvmop.interface import Interface, Variant
+from tvmop.interface import REQUIREMENT_ERRORS, Interface, Variant
 from tvmop.promotion import Given
 from tvmop.runtime import layout
 from tvmop.runtime.compiled import Compiled
@@ -109,6 +109,16 @@ class Call(Arguments):
             self._convert_scalars(overloads)
         self.shape = broadcast_shape(self.interface, [x.shape for x in self.inputs], scalars)
         self._checked_values = require_natural(self.interface, self.variant, self.inputs, space)
+        if self.interface.requirements and 0 not in self.shape:
+            self._check(overloads.kernel(self.variant, "check", space.target))
+
+    def _check(self, kernel: Compiled) -> None:
+        counts = [self.space.empty((), np.dtype("float64"), None) for _ in kernel.outputs]
+        self.space.run(kernel, self.shape, self.inputs, counts, 0)
+        for count, (error, problem) in zip(counts, self.interface.requirements, strict=True):
+            if not self.space.is_zero(count, f"{self.name}: {problem}"):
+                raise REQUIREMENT_ERRORS[error](f"{self.name}: {problem}")
+        self._checked_values = True
 
     def _convert_scalars(self, overloads: Overloads) -> None:
         for i, name in enumerate(self.interface.parameters.arguments):

@@ -13,7 +13,7 @@ from tvmop.errors import LibraryError
 from tvmop.interface import Attrs, Interface, Kernel, Parameters, Variant, freeze
 from tvmop.tensor_abi import Check, Program, Schedule, Step, Tensor
 
-FORMAT = 2
+FORMAT = 3
 FILE_NAME = "manifest.json"
 Record = dict[str, Any]
 

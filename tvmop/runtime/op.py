@@ -148,7 +148,7 @@ class Op:
             if hasattr(type(operand), "__tvmop_apply__"):
                 return self._compose(operand, args, kwargs)
         result = self._modes.forward(self, key, args, **kwargs)
-        if key is not None and self._ufunc is None and not self.interface.forms:
+        if key is not None and self._ufunc is None and not (self.interface.forms or self.interface.requirements):
             self._allow_ufunc_calls()
         return result
 

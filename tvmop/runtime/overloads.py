@@ -14,10 +14,8 @@ from tvmop.runtime.cpu import ufunc
 
 
 class Overloads:
-    def __init__(
-        self, interface: Interface, attrs: tuple[Any, ...], find_kernel: Callable[[Variant], Compiled]
-    ) -> None:
-        self.interface, self._find_kernel = interface, find_kernel
+    def __init__(self, interface: Interface, attrs: tuple[Any, ...], find_kernel: Callable[..., Compiled]) -> None:
+        self.interface, self.kernel = interface, find_kernel
         self.variants = [variant for variant in interface.variants if variant.attrs == attrs]
         self._selected: dict[tuple[Given, ...], Variant] = {}
 
@@ -31,7 +29,18 @@ class Overloads:
 
     @lazy
     def ufunc(self) -> np.ufunc:
-        name = (
-            f"tvmop_{self.interface.name}"  # pandas and Dask take a ufunc named `power` for NumPy's, and run their own
+        name = f"tvmop_{self.interface.name}"  # pandas and Dask take one named `power` for NumPy's, and run their own
+        return ufunc.create(name, self.interface.doc, self.variants, self.kernel, self.select)
+
+    @lazy
+    def checking_ufunc(self) -> np.ufunc:
+        """Gives an array for each of the interface's requirements, which is 1 where that fails."""
+        counts = ("float64",) * len(self.interface.requirements)
+        origins = {variant._replace(outputs=counts): variant for variant in self.variants}
+        return ufunc.create(
+            f"tvmop_{self.interface.name}",
+            "",
+            list(origins),
+            lambda variant: self.kernel(origins[variant], "check"),
+            lambda given: self.select(given)._replace(outputs=counts),
         )
-        return ufunc.create(name, self.interface.doc, self.variants, self._find_kernel, self.select)

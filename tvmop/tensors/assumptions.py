@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from tvmop.errors import DefinitionError
-from tvmop.language import graph
+from tvmop.language import graph, indices, prover
 from tvmop.language.graph import Node
+from tvmop.language.indices import extent, index
 from tvmop.language.printing import Printer
+from tvmop.language.requirements import required
 from tvmop.language.value import Value
-from tvmop.tensors import indices, prover
-from tvmop.tensors.indices import extent, index
 
 # The stages that read the whole of each dimension that they index with an axis of their own.
 _READING_WHOLE = (
@@ -26,7 +26,7 @@ def checked(name: str, axes: Sequence[Node], value: Node) -> Node:
         problem = f"{problem}, but {Printer().text(a)} is not {Printer().text(b)}"
         if prover.holds((~equal).node):
             raise DefinitionError(problem)
-        value = indices.required(Value(value), equal, ValueError, problem).node
+        value = required(Value(value), equal, ValueError, problem).node
     return value
 
 

@@ -10,11 +10,11 @@ from functools import reduce
 
 from tvmop import dtypes
 from tvmop.errors import DefinitionError
-from tvmop.language import autodiff, graph
+from tvmop.language import autodiff, graph, indices, prover
 from tvmop.language.graph import Function, Node, Primitive
+from tvmop.language.indices import extent, new_axis
 from tvmop.language.value import Value, where
-from tvmop.tensors import indices, products, prover, tensor
-from tvmop.tensors.indices import extent, new_axis
+from tvmop.tensors import products, tensor
 from tvmop.tensors.program import Custom, instantiate
 from tvmop.tensors.tensor import Batch, Shape, Stage, Tensor
 

@@ -8,14 +8,15 @@ import numpy as np
 
 from tvmop import shapes
 from tvmop.errors import DefinitionError
-from tvmop.language import graph
+from tvmop.language import graph, indices, prover
 from tvmop.language.graph import Node
+from tvmop.language.indices import extent, index
 from tvmop.language.printing import Printer
+from tvmop.language.requirements import guards
 from tvmop.language.value import Value, lift, where
 from tvmop.tensor_abi import NO_SIZE
-from tvmop.tensors import indices, prover, tensor
-from tvmop.tensors.demand import Demand, guards
-from tvmop.tensors.indices import extent, index
+from tvmop.tensors import tensor
+from tvmop.tensors.demand import Demand
 from tvmop.tensors.program import Check
 from tvmop.tensors.routine import Routine
 from tvmop.tensors.statements import Statement
@@ -58,7 +59,7 @@ def requirement_checks(outputs: Sequence[Tensor]) -> tuple[Check, ...]:
     found, demand = {}, Demand(outputs)
     for owner in tensor.walk(outputs):
         if isinstance(owner.source, Stage):
-            counts = guards(owner.source)
+            counts = guards(owner.source.nodes)
             for node in graph.find(owner.source.nodes, "holds"):
                 fails = counts[node] & demand.at(owner) & ~Value(node.args[0])
                 found[_count(*_somewhere(fails, owner.source.axes))] = node.attr
@@ -94,7 +95,7 @@ def _count(condition: Value, axes: Sequence[Node]) -> Tensor:
 
 def _indices(owner: Tensor) -> Iterator[tuple[Node, Node, str, Value]]:
     """(position, size, what it indexes, the condition under which it counts), with inner ones first."""
-    stage, counts = owner.source, guards(owner.source)
+    stage, counts = owner.source, guards(owner.source.nodes)
     for node in graph.walk([*stage.indices, stage.value]):
         if node.op == "bounded":
             yield node.args[0], node.args[1], node.attr, counts[node]

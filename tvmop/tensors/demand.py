@@ -1,29 +1,14 @@
 """Which points of a stage count: those whose values reach a result other than through a branch that is not taken."""
 
 import operator
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
 
-from tvmop.language import graph
-from tvmop.language.graph import Node
+from tvmop.language.requirements import guards
 from tvmop.language.value import Value, lift
 from tvmop.tensors import tensor
 from tvmop.tensors.program import Custom
 from tvmop.tensors.tensor import Stage, Tensor
-
-
-def guards(stage: Stage) -> dict[Node, Value]:
-    """For each of a stage's nodes, the condition under which the stage uses it."""
-    always, paths, found = lift(True), defaultdict(list), {}
-    for root in stage.nodes:
-        paths[root].append(always)
-    for node in reversed(list(graph.walk(stage.nodes))):
-        guard = found[node] = reduce(operator.or_, {path.node: path for path in paths[node]}.values())
-        arms = [always, Value(node.args[0]), ~Value(node.args[0])] if node.op in ("select", "rare") else None
-        for i, arg in enumerate(node.args):
-            paths[arg].append(guard & arms[i] if arms else guard)
-    return found
 
 
 class Demand:
@@ -46,7 +31,7 @@ class Demand:
         if isinstance(source, Custom):
             self._add(source.values[reader.position], self._masks.get(reader, []))
         elif isinstance(source, Stage):
-            counts, point_counts = guards(source), self.at(reader)
+            counts, point_counts = guards(source.nodes), self.at(reader)
             for load in source.loads:
                 condition = counts[load] & point_counts
                 if condition.node is lift(True).node:

@@ -14,10 +14,10 @@ from tvm import te, tirx
 
 from tvmop import dtypes
 from tvmop.errors import DefinitionError
-from tvmop.language import graph
+from tvmop.language import graph, indices
+from tvmop.language.numbers import Number
 from tvmop.language.value import Value, lift, native
-from tvmop.tensors import assumptions, indices, tensor
-from tvmop.tensors.numbers import Number
+from tvmop.tensors import assumptions, tensor
 from tvmop.tensors.reader import Reader
 from tvmop.tensors.tensor import Tensor
 

@@ -11,15 +11,15 @@ from typing import Any
 from tvmop import dtypes, shapes
 from tvmop.errors import DefinitionError
 from tvmop.interface import GRADIENT_SUFFIX, Attrs, Variant, graded_outputs, gradient_dtype
-from tvmop.language import graph
+from tvmop.language import graph, indices, prover
 from tvmop.language.formula import Formula, Gradient, blaming
 from tvmop.language.graph import Node
+from tvmop.language.indices import index
 from tvmop.language.tracing import Traced
 from tvmop.language.value import Value, half_of, kind_of, lift, native
 from tvmop.lazy import lazy
 from tvmop.promotion import Signature
-from tvmop.tensors import autodiff, bounds, indices, prover, tensor
-from tvmop.tensors.indices import index
+from tvmop.tensors import autodiff, bounds, tensor
 from tvmop.tensors.program import Custom, Program, instantiate, without_gradient, without_rules
 from tvmop.tensors.tensor import Shape, Tensor
 

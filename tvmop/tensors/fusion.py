@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tvmop.language import graph
+from tvmop.language import graph, indices
 from tvmop.language.cost import cost
 from tvmop.language.graph import Node
-from tvmop.tensors import indices, products, splitting, tensor
+from tvmop.tensors import products, splitting, tensor
 from tvmop.tensors.program import remade, rewritten, without_rules
 from tvmop.tensors.routine import Routine
 from tvmop.tensors.tensor import Stage, Tensor
@@ -31,7 +31,8 @@ def fuse(outputs: Sequence[Tensor]) -> list[Tensor]:
         else:
             found = remade(owner, source, done)
         done |= zip(found, splitting.fitted(list(found.values())), strict=True)
-        done[owner] = products.in_range(done[owner])
+        if (product := products.in_range(done[owner])) is not done[owner]:
+            done[owner] = splitting.all_fitted(product, done[owner].inputs)
     return [done[output] for output in outputs]
 
 

@@ -20,12 +20,12 @@ from tvm import te, tirx
 
 from tvmop import dtypes
 from tvmop.errors import DefinitionError
-from tvmop.language import refusals
+from tvmop.language import indices, refusals
+from tvmop.language.numbers import Number
 from tvmop.language.scopes import setting
 from tvmop.language.value import Value, lift, native, require_castable
-from tvmop.tensors import dialect, indices, reader, tensor, topi_operators
+from tvmop.tensors import dialect, reader, tensor, topi_operators
 from tvmop.tensors.dialect import translator
-from tvmop.tensors.numbers import Number
 from tvmop.tensors.tensor import Operators, Tensor
 
 _BINARY = "add sub mul truediv floordiv mod pow lshift rshift and or xor".split()

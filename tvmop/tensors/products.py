@@ -14,10 +14,10 @@ import numpy as np
 from tvmop import dtypes
 from tvmop.language import graph
 from tvmop.language.graph import Function, Primitive
+from tvmop.language.indices import extent, new_axis
 from tvmop.language.value import Value, lift, rare, where
 from tvmop.tensors import tensor
 from tvmop.tensors.combiners import identity
-from tvmop.tensors.indices import extent, new_axis
 from tvmop.tensors.program import Custom, Program
 from tvmop.tensors.tensor import Stage, Tensor
 from tvmop.vmath.bits import copysign, is_finite_from, is_positive_finite, rint, shifter

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from tvmop.language import graph
 from tvmop.language.graph import Node
+from tvmop.language.indices import expression, extent, greatest, index, new_axis, same_shape
 from tvmop.language.value import Value
 from tvmop.tensors import tensor
-from tvmop.tensors.indices import expression, extent, greatest, index, new_axis, same_shape
 from tvmop.tensors.routine import Routine
 from tvmop.tensors.statements import converted
 from tvmop.tensors.tensor import Shape, Stage, Tensor

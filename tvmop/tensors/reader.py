@@ -10,12 +10,11 @@ from tvm import tirx
 
 from tvmop import dtypes
 from tvmop.errors import DefinitionError
-from tvmop.language import graph
+from tvmop.language import graph, indices
+from tvmop.language.indices import index
+from tvmop.language.numbers import Number
 from tvmop.language.value import Value, builtin, builtins, kind_of, lift, promote, where
-from tvmop.tensors import indices
 from tvmop.tensors.combiners import COMBINE, identity
-from tvmop.tensors.indices import index
-from tvmop.tensors.numbers import Number
 
 
 def _truncated(a: Value, b: Value) -> Value:

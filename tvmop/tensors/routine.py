@@ -12,15 +12,16 @@ from typing import Any
 
 from tvmop import dtypes
 from tvmop.errors import DefinitionError
-from tvmop.language import graph
+from tvmop.language import graph, indices, prover
 from tvmop.language.carried import Variables
 from tvmop.language.graph import Node
+from tvmop.language.indices import index, new_axis, nodes_of, serial
+from tvmop.language.numbers import Number, number
 from tvmop.language.refusals import refusing
+from tvmop.language.requirements import required
 from tvmop.language.value import Value, lift
 from tvmop.lazy import lazy
-from tvmop.tensors import indices, prover, tensor
-from tvmop.tensors.indices import index, new_axis, nodes_of, serial
-from tvmop.tensors.numbers import Number, number
+from tvmop.tensors import tensor
 from tvmop.tensors.statements import Builder, Statement, Variable, converted, nodes_in
 from tvmop.tensors.tensor import Batch, Tensor
 
@@ -198,7 +199,7 @@ def _requiring_elements(loads: set[Node], node: Node, args: Sequence[Node]) -> N
         return graph.remake(node, args)
     problem = f"{node.attr.name} is empty, so it has no element to read"
     has_any = indices.every(size > 0 for size in node.attr.sizes)
-    return graph.remake(node, [indices.required(index(args[0]), has_any, IndexError, problem).node, *args[1:]])
+    return graph.remake(node, [required(index(args[0]), has_any, IndexError, problem).node, *args[1:]])
 
 
 def _check(

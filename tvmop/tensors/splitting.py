@@ -9,12 +9,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from tvmop import tensor_abi
-from tvmop.language import graph
+from tvmop.language import graph, indices
 from tvmop.language.graph import Node
+from tvmop.language.indices import extent, index
 from tvmop.language.value import Value
-from tvmop.tensors import indices, tensor
-from tvmop.tensors.indices import extent, index
-from tvmop.tensors.program import not_negative, rewritten
+from tvmop.tensors import tensor
+from tvmop.tensors.program import not_negative, remade, rewritten
 from tvmop.tensors.routine import Routine
 from tvmop.tensors.statements import Builder
 from tvmop.tensors.tensor import Stage, Tensor
@@ -41,6 +41,14 @@ def fitted(results: Sequence[Tensor]) -> Sequence[Tensor]:
         return results
     source = with_inputs_joined(first, _with_parts_stored(first, source) if isinstance(source, Stage) else source)
     return [_computed_by(source, result) for result in results]
+
+
+def all_fitted(result: Tensor, known: Sequence[Tensor]) -> Tensor:
+    """`result`, with every stage between it and the `known` tensors fitted."""
+    done = {own: own for own in known}
+    for owner in tensor.walk([result], set(known)):
+        (done[owner],) = fitted([remade(owner, owner.source, done)[owner]])
+    return done[result]
 
 
 def _computed_by(source: Stage | Routine, old: Tensor) -> Tensor:

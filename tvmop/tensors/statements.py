@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from tvmop.language import graph
 from tvmop.language.graph import Node
+from tvmop.language.indices import index, nodes_of, serial
 from tvmop.language.refusals import refusing
 from tvmop.language.value import Value, lift
-from tvmop.tensors.indices import index, nodes_of, serial
 
 
 class Statement(NamedTuple):

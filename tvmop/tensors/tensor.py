@@ -20,14 +20,13 @@ import numpy as np
 
 from tvmop import dtypes
 from tvmop.errors import DefinitionError
-from tvmop.language import graph
+from tvmop.language import graph, indices
 from tvmop.language.graph import Node
+from tvmop.language.indices import axes_in, extent, index, new_axis, nodes_of
 from tvmop.language.scopes import tensors_in_loop
 from tvmop.language.value import Value, builtin, elementwise, lift, native, where
 from tvmop.lazy import lazy
-from tvmop.tensors import indices
 from tvmop.tensors.combiners import identity
-from tvmop.tensors.indices import axes_in, extent, index, new_axis, nodes_of
 
 Batch = frozenset[int]
 Shape = tuple[Node, ...]
@@ -373,14 +372,14 @@ def _largest(name: str, size: Node) -> Value:
 
 
 def require_closed(name: str, nodes: Sequence[Node], axes: Sequence[Node], *, is_routine: bool = False) -> None:
+    if graph.find(nodes, "input", *([] if is_routine else ["result"])):
+        raise DefinitionError(
+            f"{name} is a whole tensor, so it cannot depend on the state of a loop: in a while_loop each element "
+            "runs by itself, and in a routine a reduction is written as a loop"
+        )
     for node in graph.walk(nodes):
         if node.op == "unbound" or (node.op == "axis" and node not in axes):
             raise DefinitionError(f"{name} uses an index that is not its own, and that no reduction runs over")
-        if node.op == "input" or (node.op == "result" and not is_routine):
-            raise DefinitionError(
-                f"{name} is a whole tensor, so it cannot depend on the state of a loop: in a while_loop each element "
-                "runs by itself, and in a routine a reduction is written as a loop"
-            )
         if node.op == "axis" and graph.find(node.args, "load"):
             raise DefinitionError(f"{name} has a size that is read from data; mask a fixed size with `where` instead")
 

@@ -9,8 +9,10 @@ import numpy as np
 from tvm import topi
 
 from tvmop.errors import DefinitionError
+from tvmop.language import indices
+from tvmop.language.requirements import required
 from tvmop.language.value import Value, builtin, lift, native, promote, where
-from tvmop.tensors import indices, tensor
+from tvmop.tensors import tensor
 from tvmop.tensors.routine import scatter_add
 
 _Original = Callable[..., Any]
@@ -54,7 +56,7 @@ def _batch_to_space(_: _Original, x: Any, block: Any, before: Any, after: Any) -
             offset = offset * size + place % size
         found = x[(offset * batch + item, *map(operator.floordiv, places, block), *at[count:])]
         divides = indices.index(x.shape[0]) % prod(block) == 0
-        return indices.required(found, divides, ValueError, "the batch must be a multiple of the block's size")
+        return required(found, divides, ValueError, "the batch must be a multiple of the block's size")
 
     return tensor.like([x], [tensor.compute((batch, *sides, *x.shape[1 + count :]), element, "batch_to_space")], False)
 
@@ -72,7 +74,7 @@ def _sparse_to_dense(_: _Original, positions: Any, shape: Any, values: Any, defa
 
     def element(*at: Value) -> Value:
         chosen = where(hits[at] > 0, totals[at], lift(default, totals.dtype))
-        return indices.required(chosen, hits[at] < 2, ValueError, "sparse_to_dense was given one position twice")
+        return required(chosen, hits[at] < 2, ValueError, "sparse_to_dense was given one position twice")
 
     return tensor.like([values], [tensor.compute(totals.shape, element, "sparse_to_dense")], False)
 
@@ -86,9 +88,7 @@ def _slice_scatter(_: _Original, input_tensor: Any, src: Any, start: Any, end: A
         is_written = (offset >= 0) & (at[axis] < last) & (offset % step == 0)
         has_source = offset // step < src.shape[axis]
         written = where(has_source, src[(*at[:axis], offset // step, *at[axis + 1 :])], 0)
-        return where(
-            is_written, indices.required(written, has_source, ValueError, "src is too short"), input_tensor[at]
-        )
+        return where(is_written, required(written, has_source, ValueError, "src is too short"), input_tensor[at])
 
     return [tensor.like([src], [tensor.compute(input_tensor.shape, element, "slice_scatter")], False)]
 

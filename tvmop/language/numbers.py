@@ -1,4 +1,4 @@
-"""Sizes, indices and what is computed from them alone. In a definition these are Python's numbers, not NumPy's.
+"""Sizes, indices, a loop's integers, and what is computed from them alone. These are Python's numbers, not NumPy's.
 
 Python's integers never overflow, and a negative power of one is a float. A Number is held as an int64, which wraps.
 Where that could matter, it is computed again as a float to meet floats, and checked in each call to meet integers.
@@ -16,13 +16,14 @@ import numpy as np
 
 from tvmop import dtypes
 from tvmop.errors import DefinitionError
-from tvmop.language import graph
+from tvmop.language import graph, indices, prover
 from tvmop.language.graph import Node
+from tvmop.language.requirements import is_required, required
 from tvmop.language.value import Value, builtin, lift, native, where
-from tvmop.tensors import indices, prover
 
 _SIZE_BITS = 31  # of a size or an index, in judging what may overflow
 _SMALL_POWER = 8
+_COUNTS = "size", "axis", "unbound", "cast"  # the last is what `small` makes
 _FLOAT_OPERATIONS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "neg": operator.neg, "abs": abs}
 
 
@@ -53,10 +54,26 @@ def _growth(node: Node) -> _Growth:
     if node.op == "mul":
         a, b = map(_growth, node.args)
         return _Growth(a.coefficient_bits + b.coefficient_bits, a.degrees + b.degrees)
-    if node.op in _FLOAT_OPERATIONS or (node.op == "select" and not indices.is_required(node)):
+    if node.op in _FLOAT_OPERATIONS or (node.op == "select" and not is_required(node)):
         parts = [_growth(arg) for arg in node.args if arg.dtype == "int64"]
-        return _Growth(max(part.coefficient_bits for part in parts), reduce(operator.or_, (p.degrees for p in parts)))
-    return _Growth(0, Counter([node]))
+        carry = node.op in ("add", "sub") and all(part.bits == 63 for part in parts)
+        bits = max(part.coefficient_bits for part in parts) + carry
+        return _Growth(bits, reduce(operator.or_, (part.degrees for part in parts)))
+    return _Growth(63 - _SIZE_BITS if _has_any_size(node) else 0, Counter([node]))
+
+
+@lru_cache(maxsize=1 << 12)
+def _has_any_size(node: Node) -> bool:
+    """Whether it comes from a loop's state, which may be any int64."""
+    if node.op == "floormod":
+        return _growth(node.args[1]).bits > _SIZE_BITS
+    is_state = node.op == "input" or (node.op == "item" and node.args[0].op == "loop")
+    return node.dtype == "int64" and (is_state or any(map(_has_any_size, node.args)))
+
+
+def small(node: Node) -> Number:
+    """A number that is known to be no larger than an index, so that arithmetic on it needs fewer checks."""
+    return Number(graph.cast(graph.cast(node, "int32"), "int64"))
 
 
 def _may_overflow(node: Node) -> bool:
@@ -122,7 +139,7 @@ def _remainder(a: Number, b: Number) -> Value:
 
 def _power(base: Number, exponent: Number) -> Value:
     form = indices.linear(exponent.wrapped().node)
-    if form and max(form.values()) < 0 and all(term is None or term.op in ("size", "axis", "unbound") for term in form):
+    if form and max(form.values()) < 0 and all(term is None or term.op in _COUNTS for term in form):
         return base.real_value() ** (form[None] if list(form) == [None] else exponent.real_value())
     if set(form) <= {None} and form.get(None, 0) <= _SMALL_POWER:
         return indices.product([base.wrapped()] * form.get(None, 0))
@@ -183,8 +200,8 @@ class Number(Value):
         fits = _is_exact(self.node) if _may_overflow(self.node) else lift(True)
         if dtypes.itemsize(dtype) < 8 and self.weak:
             fits = fits & (self.wrapped() >= np.iinfo(dtype).min) & (self.wrapped() <= np.iinfo(dtype).max)
-        problem = f"a number computed from sizes and indices is used as an integer, and {dtype} cannot hold it"
-        checked = indices.required(self.wrapped(), fits, OverflowError, problem)
+        problem = f"a Python integer has grown so that {dtype} cannot hold it; make it a float"
+        checked = required(self.wrapped(), fits, OverflowError, problem)
         return Value(graph.cast(checked.node, dtype), weak=dtype == "int64")
 
     def real_value(self) -> Value:

@@ -3,10 +3,6 @@
 size       the dimension named `attr`, known when the op is called
 option     an integer keyword, likewise; it may be negative
 axis       runs from 0 to its argument
-
-And one that is a bool:
-
-holds      true. The call checks that its argument is too, or raises `attr`: an exception's name, and a message.
 """
 
 from collections.abc import Iterable, Sequence
@@ -77,18 +73,6 @@ def inside(position: Any, bound: Any) -> Value:
 def bounded(position: Any, bound: Any, description: str) -> Value:
     """`position`, which the call checks against `bound` as it checks an index."""
     return index(graph.make("bounded", "int64", *nodes_of([position, bound]), attr=description))
-
-
-def required(value: Value, condition: Value, error: type[Exception], problem: str) -> Value:
-    """`value`, in a call that fails unless `condition` holds wherever the value counts."""
-    if condition.node is lift(True).node:
-        return value
-    holds = graph.make("holds", "bool", condition.node, attr=(error.__name__, problem))
-    return Value(where(Value(holds), value, lift(0, value.node.dtype)).node, weak=value.weak, half=value.half)
-
-
-def is_required(node: Node) -> bool:
-    return node.op == "select" and node.args[0].op == "holds"
 
 
 @lru_cache(maxsize=1 << 14)

@@ -10,8 +10,9 @@ from math import gcd
 
 from tvmop import dtypes
 from tvmop.language.graph import Node
+from tvmop.language.indices import Linear, combine, extent, index, inside, linear, nodes_of, same
+from tvmop.language.requirements import is_required
 from tvmop.language.value import Value, where
-from tvmop.tensors.indices import Linear, combine, extent, index, inside, is_required, linear, nodes_of, same
 
 _WITHIN_INT64 = set(dtypes.INTEGERS) - {"uint64"}
 _MAX_CASES = 400
