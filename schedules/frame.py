@@ -14,6 +14,7 @@ Schedules write statements into a frame, with these further nodes:
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -23,11 +24,12 @@ from tvmop.language.cost import cost
 from tvmop.language.graph import Node
 from tvmop.language.indices import index, least
 from tvmop.language.printing import Printer
-from tvmop.language.value import Value, instruction, lift, where
+from tvmop.language.value import Value, instruction, lift, rare, where
 from tvmop.schedules.job import BATCH, Choice, Job
 from tvmop.tensors.statements import Builder
 from tvmop.tensors.tensor import Tensor
 
+_SHORT_LOOP = 64  # steps
 Point = dict[Node, Value]
 _LIGHT, _HEAVY = 40, 400
 _AHEAD = 2  # items
@@ -147,7 +149,10 @@ class Frame(Builder):
                 old.attr, args, at, mask, self._in_range(old.attr, old.args, args, axes, given)
             )
 
-        return Value(graph.rewrite([node], rule, self.scalars | {old: new.node for old, new in at.items()})[0])
+        found = Value(graph.rewrite([node], rule, self.scalars | {old: new.node for old, new in at.items()})[0])
+        if self.width(found.node) == self.width(mask.node) > 1 and _may_loop_long((node,)):
+            return rare(mask, found, lift(0, node.dtype))  # lanes without data must not keep a loop going
+        return found
 
     def sized(self, node: Node) -> Value:
         return index(*graph.substitute([node], self.scalars))
@@ -241,3 +246,13 @@ class Frame(Builder):
                 self.write(place, value)
         else:
             self.write(place, value)
+
+
+@lru_cache(maxsize=1024)
+def _may_loop_long(roots: tuple[Node, ...]) -> bool:
+    return any(
+        _may_loop_long(node.attr.body.outputs)
+        if node.op == "call"
+        else node.attr.max_steps > _SHORT_LOOP or _may_loop_long(node.attr.step.outputs)
+        for node in graph.find(roots, "call", "loop")
+    )

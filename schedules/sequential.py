@@ -118,7 +118,7 @@ class _Writer:
                 self.block(statement.body, at | {first: lanes.positions}, lanes.mask, given, alive)
             elif statement.kind in ("for", "lanes"):
                 inner = (
-                    frame.variable(alive.value if alive else mask, self.lanes.count)
+                    frame.variable(mask if alive is None else alive.value, self.lanes.count)
                     if is_stoppable(statement)
                     else alive
                 )

@@ -33,7 +33,7 @@ def test_the_key_covers_every_module_that_runs_after_tracing(run_python):
             kernel.module_source(own)
         sys.setprofile(None)
         ours = {Path(name) for name in ran if Path(name).is_relative_to(Path(machine.__file__).parent)}
-        ours -= {Path(machine.__file__).parent / "tensors" / "dialect.py"}  # outside a trace it only passes calls on
+        ours -= {Path(machine.__file__).parent / "tensors" / "patches.py"}  # outside a trace it only passes calls on
         print(len(ours) > 20, sorted(map(str, ours - fingerprint.imported_files(*fingerprint.BACK_ENDS))))
     """
     assert run_python(program, PYTHONPATH=str(Path(__file__).parent.parent)) == "True []"

@@ -341,8 +341,6 @@ def test_find_root_has_implicit_derivatives_of_any_order():
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
-        (lambda y: find_root(lambda x: x * x - y, 0, 9), "work on one element"),
-        (lambda y: while_loop(lambda x: x > 1, lambda x: x / 2, y, max_steps=9), "its state is a whole tensor"),
         (lambda y: find_root(lambda x: x > y[0], 0, 9), "not a truth value"),
         (lambda y: find_root(lambda x: y[x.astype("int64")], 0, 9), "cannot index a tensor"),
         (lambda y: while_loop(lambda x: x > 1, lambda x: None, y[0], max_steps=9), "not NoneType"),
@@ -352,3 +350,28 @@ def test_find_root_has_implicit_derivatives_of_any_order():
 def test_what_a_loop_cannot_do_says_why(formula, message):
     with pytest.raises(tvmop.DefinitionError, match=message):
         define(formula, signature="(n)->()")(np.ones(3))
+
+
+def test_pythons_variables_cannot_carry_a_loops_state():
+    def counting(x):
+        steps = [0]
+        return while_loop(lambda s: s > 1, lambda s: (steps.append(0), s / len(steps))[1], x, max_steps=9)
+
+    with pytest.raises(tvmop.DefinitionError, match="cannot change `steps`"):
+        define(counting)(9.0)
+
+
+@pytest.mark.parametrize("signature", [None, "(n)->(n)", "(n)->()"])
+def test_lanes_past_the_end_of_the_data_keep_no_loop_going(device, signature):
+    """For anything but 5 the nested loops would take 2**62 steps."""
+
+    def endless(x):
+        def inner(s):
+            return while_loop(lambda t: t != 5, lambda t: t * 0.5, s, max_steps=2**31 - 1, gradient="steps")
+
+        found = while_loop(lambda s: s != 5, inner, x, max_steps=2**31 - 1, gradient="steps")
+        return found.max() if signature == "(n)->()" else found
+
+    op = device.build(f"endless{len(signature or '')}", define(endless, signature=signature, order=0)).f
+    for x in np.full(3, 5.0), np.full((5, 77), 5.0), np.full((77, 5), 5.0).T:
+        assert (device.call(op, x) == 5).all()

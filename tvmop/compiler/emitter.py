@@ -61,6 +61,10 @@ class Emitter(ABC):
     def allow_interrupt(self, steps: int) -> None:  # noqa: B027 (a GPU has no use for it)
         """Count so many steps of work. After each STEPS_BETWEEN_CHECKS, return if the call is to stop."""
 
+    def with_data(self, condition: str) -> str:
+        """The condition, but false in lanes that lie past the end of the data."""
+        return condition
+
     def body(self, function: Function) -> None:
         """Print a kernel's body. All loads precede all stores, so an output may be an input."""
         outputs = function.outputs
@@ -139,7 +143,7 @@ class Emitter(ABC):
             given = [*current, *(names[arg] for arg in node.args[size:])]
             inner: Names = dict(zip(graph.parameters(step.inputs), given, strict=True))
             (live,) = self.evaluate(step.outputs[:1], inner)
-            leave_unless(self._restrict(live))
+            leave_unless(self._restrict(self.with_data(live)))
             with self.only_in_lanes(live):
                 following = self.evaluate(step.outputs[1:], inner)
             for variable, dtype, old, new in zip(state, types, current, following, strict=True):

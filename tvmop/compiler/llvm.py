@@ -55,16 +55,21 @@ class VectorEmitter(Emitter):
         self.lanes, self.inputs = lanes, inputs
         self.variables: list[str] = []
         self.globals: list[str] = []
+        self._present: str | None = None
 
     def module(self, function: Function) -> str:
-        indices = self._type("int32")
+        indices, flags = self._type("int32"), self._type("bool")
         self.lines.append(f"%whole = icmp sge i64 %left, {self.lanes}")
         counts = self._splat("int32", self._let("trunc i64 %left to i32"))  # used only where it is small
         self.lines.append(f"%present = icmp slt {indices} {self._let(f'call {indices} @llvm.stepvector()')}, {counts}")
+        self._present = self._let(f"select i1 %whole, {flags} splat (i1 true), {flags} %present")
         self.body(function)
         operands = "".join(f"i64 %operand{i}, " for i in range(self.inputs + len(function.outputs)))
         operands += "".join(f"i64 %stride{i}, " for i in range(self.inputs))
         return self._function(f"{operands}i64 %left, i64 %wanted")
+
+    def with_data(self, condition: str) -> str:
+        return self.instruction("and", "bool", "bool", [condition, self._present]) if self._present else condition
 
     def _function(self, parameters: str) -> str:
         if len(self.lines) > _MAY_SPILL:  # LLVM aligns spilled vectors only if something else aligns the stack
