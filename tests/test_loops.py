@@ -375,3 +375,10 @@ def test_lanes_past_the_end_of_the_data_keep_no_loop_going(device, signature):
     op = device.build(f"endless{len(signature or '')}", define(endless, signature=signature, order=0)).f
     for x in np.full(3, 5.0), np.full((5, 77), 5.0), np.full((77, 5), 5.0).T:
         assert (device.call(op, x) == 5).all()
+
+
+@pytest.mark.parametrize("total", [lambda x: x.sum(), np.sum, ops.sum], ids=["method", "numpy", "ops"])
+def test_a_loops_state_cannot_be_reduced_over_a_tensor(total):
+    op = define(lambda x: find_root(lambda t: total(np.maximum(x - t, 0)) - 1, -9, 9), signature="(n)->()")
+    with pytest.raises(tvmop.DefinitionError, match="each element runs by itself"):
+        op(np.ones(3))
