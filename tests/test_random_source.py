@@ -8,9 +8,12 @@ import tvmop
 from tests.checks import assert_same_bits
 from tests.random_source import Source
 
+# The second is for np.where, which wraps a Python integer that does not fit, where NumPy's arithmetic raises.
+REFUSALS = "cannot test a symbolic value", "cannot hold it"
+
 
 def is_traced(seed, kind):
-    """False if it branches on an element, and is refused for that. A wrong result is an error."""
+    """False if it is refused, for a good reason. A wrong result is an error."""
     source = Source(seed).by_element() if kind == "elements" else Source(seed).on_arrays()
     expected, floats = source.in_python(), [dtype for dtype in source.dtypes if dtype.startswith("float")]
     signature = None if kind == "formulas" else "(n),(n)->" + ",".join(["(n)"] * len(expected))
@@ -21,7 +24,7 @@ def is_traced(seed, kind):
             with np.errstate(over="ignore"):  # a float result has the dtype of the float arguments
                 assert_same_bits(got, right.astype(got.dtype) if is_rounded else right)
     except Exception as error:
-        if kind == "elements" and "cannot test a symbolic value" in str(error):
+        if kind == "elements" and any(reason in str(error) for reason in REFUSALS):
             return False
         error.add_note(f"seed {seed}, {source.dtypes}:\n{source.text}")
         raise

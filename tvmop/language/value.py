@@ -375,9 +375,15 @@ def _full_like(like: Any, fill_value: Any, dtype: Any = None) -> Value:
     return filled if dtype else filled.copy()
 
 
+@elementwise
+def _where(condition: Any, x: Any, y: Any) -> Value:
+    """NumPy's gives an array, even of Python's numbers."""
+    return Value(_choice("select", condition, x, y).node)
+
+
 def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
-        default = where(condition, choice, default)
+        default = _where(condition, choice, default)
     return default
 
 
@@ -410,7 +416,7 @@ _UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
     np.greater: Value.__gt__, np.greater_equal: Value.__ge__,
 }  # fmt: skip
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    np.where: where, np.select: _select, np.clip: _clip, np.full_like: _full_like,
+    np.where: _where, np.select: _select, np.clip: _clip, np.full_like: _full_like,
     **dict.fromkeys((np.round, np.around), lambda a, decimals=0: _round(a, decimals)),
     np.copy: lambda a: a.copy(), np.real: lambda val: val,
     np.zeros_like: lambda like, dtype=None: _full_like(like, 0, dtype),
