@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from tvmop.language.value import where
-from tvmop.registry.declare import SPECIAL, tensor_op
+from tvmop.language.value import Value, where
+from tvmop.registry.declare import SPECIAL, helper, tensor_op
 from tvmop.registry.logic import equal
 from tvmop.registry.reductions import ROWS, reduced, squeezed, unsqueezed
 from tvmop.tensors.program import without_gradient
 from tvmop.tensors.tensor import Tensor
+from tvmop.vmath.bits import like
 
 _SAME = "(p,n)->(p,n)"
 
@@ -24,17 +25,29 @@ def _powers(x: Tensor, axis: Any) -> Tensor:
     return np.exp(x - _shift(x, axis))
 
 
+@helper(lambda g, y, gap: g * y)
+def exp_of_zero(gap: Value) -> Value:
+    """1, with the derivatives of exp."""
+    return like(gap, 1)
+
+
+def _split_total(x: Tensor, axis: Any) -> tuple[Tensor, Tensor]:
+    """The sum of the largest powers, each exactly 1, and that of the rest. Only the second takes exponentials."""
+    is_largest = equal(x, _shift(x, axis))
+    ones = reduced("sum", where(is_largest, exp_of_zero(x - _shift(x, axis)), 0), axis)
+    return ones, reduced("sum", where(is_largest, 0, _powers(x, axis)), axis)
+
+
 def _scale(x: Tensor, axis: Any) -> Tensor:
     """A row of only -inf has no mass, so its gradients get none."""
-    total = reduced("sum", _powers(x, axis), axis)
-    return where(total > 0, 1 / total, total)
+    ones, rest = _split_total(x, axis)
+    return where(ones + rest > 0, 1 / (ones + rest), ones + rest)
 
 
 def _log_of_total(x: Tensor, axis: Any) -> Tensor:
-    """The largest power is exactly 1. Leaving it out keeps the digits of a total that is barely more."""
-    is_largest = equal(x, _shift(x, axis))  # not from the powers, which would then have to be kept
-    ones = reduced("sum", is_largest, axis, term=lambda flag: flag.astype(x.dtype))
-    return np.log1p(reduced("sum", where(is_largest, 0, _powers(x, axis)), axis) + (ones - 1))
+    """Leaving out the largest power keeps the digits of a total that is barely more."""
+    ones, rest = _split_total(x, axis)
+    return np.log1p(rest + (ones - 1))
 
 
 @tensor_op(_SAME, SPECIAL, "softmax", keywords={"axis": None})

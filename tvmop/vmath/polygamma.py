@@ -83,7 +83,7 @@ def _paired_sum(n: Value, x: Value, gap: Value) -> Value:
     tail = term * fma(y / n, paired(differences[0]), fma(series, s * r, 0.5 * paired(differences[1])))
     factor = (total + (error + where(y < asymptotic, 0, tail))) / x
     size = exp_of((stirling(s, precise_log(s)) - precise_log(x) * n).normalised(), factor)
-    size = where(size == size, size, where(x < n / np.e, np.inf, 0))  # its logarithm has overflowed
+    size = where(size == size, size, where(x < n / np.e, like(x, np.inf), 0))  # its logarithm has overflowed
     return where((x == np.inf) | (factor == 0), 0, size)
 
 
