@@ -47,8 +47,8 @@ def call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any], ufunc: Any = Non
     arrays, size = [], 1
     try:
         for x in args:
-            if type(x) is _Tensor and x.is_cpu and not x.requires_grad and holds_its_values(x):
-                arrays.append(array := view(x))
+            if type(x) is _Tensor and x.is_cpu and not x.requires_grad and not x.is_neg():
+                arrays.append(array := view(x))  # it raises for a ZeroTensor, which has no memory
                 size *= array.size
             else:
                 arrays.append(_NUMBERS[type(x)](x))

@@ -40,7 +40,7 @@ def view(tensor: Any) -> ndarray:
             raise ValueError("its storage has been freed")
         return np.empty(tensor.shape, dtype)
     if tensor.is_contiguous():
-        return ndarray(tensor.shape, dtype, _MEMORY, address - 1)
+        return ndarray((*tensor.shape,), dtype, _MEMORY, address - 1)  # NumPy reads a plain tuple sooner
     return ndarray(tensor.shape, dtype, _MEMORY, address - 1, [step * dtype.itemsize for step in tensor.stride()])
 
 
