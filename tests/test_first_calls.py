@@ -3,7 +3,7 @@
 import pytest
 
 RACE = """
-import faulthandler, sys, threading
+import faulthandler, sys, threading, traceback
 import numpy as np
 
 faulthandler.dump_traceback_later(100, exit=True)
@@ -14,7 +14,10 @@ def race(*calls):
     barrier, passed = threading.Barrier(len(calls)), []
     def run(call):
         barrier.wait()
-        passed.append(bool(call()))
+        try:
+            passed.append(bool(call()) or print(call.__name__, "is wrong"))
+        except Exception:
+            traceback.print_exc(file=sys.stdout)
     threads = [threading.Thread(target=run, args=(call,)) for call in calls]
     for thread in threads: thread.start()
     for thread in threads: thread.join()

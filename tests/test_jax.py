@@ -176,7 +176,8 @@ def test_several_devices(run_python):
         with (jax.set_mesh if hasattr(jax, "set_mesh") else jax.sharding.use_mesh)(mesh):
             same(jax.jit(both(mapped))(*args), first)
             same(jax.jit(both(lambda w, x: model(w, x, True)))(*args), first)
-            same(jax.jit(twice(mapped))(*args), second)
+            if jax.__version_info__ > (0, 6, 1):  # which cannot differentiate its own psum twice
+                same(jax.jit(twice(mapped))(*args), second)
             eager = jax.shard_map(ops.multiply, mesh=mesh, in_specs=(P(), P("i")), out_specs=P("i"))
             same(jax.grad(lambda p: eager(p, args[1]).sum())(2.0), np.sum(x))
         same(ops.exp(args[1]), np.exp(x))

@@ -66,10 +66,23 @@ class Case:
             if min(sizes.values()) > 1:
                 raise
             raise Unsuitable from None  # nothing can be read from an empty tensor, even with a clipped index
-        self._compare("value", results, expected)
+        try:
+            self._compare("value", results, expected)
+        except AssertionError:
+            self._require_well_conditioned(arrays, ranks, expected)
+            raise
         self._compare("repeated value", op(*arrays), expected)
         if self.mode != "schedule":
             self._derivatives(op, arrays, results, tensors, expected)
+
+    def _require_well_conditioned(self, arrays, ranks, expected):
+        """A program such as sin(sum(x) ** 2) magnifies the rounding of a sum beyond any tolerance."""
+        nudge = 1 + 16 * float(np.finfo(self.dtype).eps)
+        nudged = [torch.tensor(x.astype(float) * nudge if x.dtype.kind == "f" else x.copy()) for x in arrays]
+        try:
+            self._compare("nudged value", [y.numpy() for y in self._reference(nudged, ranks)], expected)
+        except AssertionError:
+            raise Unsuitable from None
 
     def _arguments(self, sizes):
         """The arrays, whose leading axes broadcast, and the ranks of their cores."""

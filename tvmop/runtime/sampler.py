@@ -82,13 +82,14 @@ class Sampler(Op):
             raise ValueError(
                 f"{self.__name__}: output has shape {tuple(np.shape(output))}, but the result has shape {shape}"
             )
-        if again and output is None and (seed is None or isinstance(seed, np.random.Generator)):
+        is_generator = hasattr(seed, "bit_generator")  # np.random is slow to import, and an integer seed needs none
+        if again and output is None and (seed is None or is_generator):
             raise ValueError(
                 f"{self.__name__}: without an integer seed the draws cannot be made again; pass them as output="
             )
-        if again and (seed is None or isinstance(seed, np.random.Generator)):
+        if again and (seed is None or is_generator):
             seed = 0
-        elif isinstance(seed, np.random.Generator):
+        elif is_generator:
             self.core.infer(*operands, 0, 0, 0, np.uint64(0), np.nan)  # a bad call leaves the generator as it was
             seed = seed.integers(1 << 64, dtype="uint64")
         key = spaces.space_of([*operands, seed]).random_key(seed, self._words)
