@@ -13,6 +13,7 @@ from tests.fuzz.schedules import RandomSchedule
 from tests.fuzz.vocabulary import Reference, Unsuitable
 
 _SMALL, _LARGE = (0, 1, 1, 2, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 33), (65, 97, 257, 1025, 4099)
+_SANE = 1e25
 _TOLERANCE = {"float32": 1e-2, "float64": 1e-8}  # of the largest element
 _CALLS = 8
 
@@ -77,6 +78,8 @@ class Case:
 
     def _require_well_conditioned(self, arrays, ranks, expected):
         """A program such as sin(sum(x) ** 2) magnifies the rounding of a sum beyond any tolerance."""
+        if any((abs(y) > _SANE).any() for y in expected):  # its small elements may be differences of such
+            raise Unsuitable
         nudge = 1 + 16 * float(np.finfo(self.dtype).eps)
         nudged = [torch.tensor(x.astype(float) * nudge if x.dtype.kind == "f" else x.copy()) for x in arrays]
         try:
@@ -151,7 +154,7 @@ class Case:
         for number, (got, wanted) in enumerate(zip(found, expected, strict=True)):
             wanted, label = wanted.detach().numpy(), f"{what} {number}"
             assert got.shape == wanted.shape, f"{label} has shape {got.shape}, not {wanted.shape}"
-            sane = abs(wanted) < 1e25  # PyTorch lets an untaken branch spoil a gradient
+            sane = abs(wanted) < _SANE  # PyTorch lets an untaken branch spoil a gradient
             tolerance = _TOLERANCE[self.dtype] * (1 + abs(wanted[sane]).max(initial=0))
             np.testing.assert_allclose(got[sane], wanted[sane], rtol=0, atol=tolerance, err_msg=label)
             self.tally["arrays"] += 1
