@@ -42,6 +42,14 @@ def require_natural(interface: Interface, variant: Variant, operands: Sequence[A
     return bool(positions)
 
 
+def require_met(interface: Interface, counts: Sequence[Any], is_zero: Callable[[Any, str], bool]) -> None:
+    """Raise for the first requirement that fails. `counts` are the outputs of the op's check."""
+    for count, (error, problem) in zip(counts, interface.requirements, strict=True):
+        message = f"{interface.name}: {problem}"
+        if not is_zero(count, message):
+            raise REQUIREMENT_ERRORS[error](message)
+
+
 class Arguments:
     """Takes in the caller's arrays, with errors that name the op and the argument, and hands results back."""
 
@@ -115,9 +123,7 @@ class Call(Arguments):
     def _check(self, kernel: Compiled) -> None:
         counts = [self.space.empty((), np.dtype("float64"), None) for _ in kernel.outputs]
         self.space.run(kernel, self.shape, self.inputs, counts, 0)
-        for count, (error, problem) in zip(counts, self.interface.requirements, strict=True):
-            if not self.space.is_zero(count, f"{self.name}: {problem}"):
-                raise REQUIREMENT_ERRORS[error](f"{self.name}: {problem}")
+        require_met(self.interface, counts, self.space.is_zero)
         self._checked_values = True
 
     def _convert_scalars(self, overloads: Overloads) -> None:

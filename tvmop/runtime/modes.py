@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tvmop import dtypes
-from tvmop.interface import REQUIREMENT_ERRORS, Interface, graded_outputs
+from tvmop.interface import Interface, graded_outputs
 from tvmop.promotion import Given
 from tvmop.runtime import replay, spaces
-from tvmop.runtime.call import Arguments, Call, broadcast_shape, require_natural
+from tvmop.runtime.call import Arguments, Call, broadcast_shape, require_met, require_natural
 from tvmop.runtime.positions import Positions
 from tvmop.runtime.spaces import Array, Space
 from tvmop.runtime.spec import Spec
@@ -70,11 +70,10 @@ def _through_ufunc(op: Op, attrs: tuple[Any, ...], operands: Sequence[Any], outs
     overloads = op.overloads(attrs)
     if op.interface.natural:
         require_natural(op.interface, overloads.select(tuple(map(_given, plain))), plain, spaces.NUMPY)
-    if requirements := op.interface.requirements:
-        counts = overloads.checking_ufunc(*plain)
-        for count, (error, problem) in zip(counts if len(requirements) > 1 else [counts], requirements, strict=True):
-            if np.any(np.ma.filled(count, 0) > 0):
-                raise REQUIREMENT_ERRORS[error](f"{op.interface.name}: {problem}")
+    if op.interface.requirements:
+        checked = overloads.checking_ufunc(*plain)
+        counts = checked if isinstance(checked, tuple) else [checked]
+        require_met(op.interface, counts, lambda count, _: not np.any(np.ma.filled(count, 0) > 0))
     ufunc = overloads.ufunc
     found = ufunc(*plain) if outs is None else ufunc(*plain, out=outs)
     return (found,) if op.interface.returns_tuple and ufunc.nout == 1 else found

@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tvmop import dtypes
+from tvmop.runtime import capi
 from tvmop.runtime.layout import Shape
 
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _BOOL = 6
-_open = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 
 
 class _Tensor(ctypes.Structure):
@@ -39,7 +37,7 @@ class DeviceArray(NamedTuple):
 
 def describe(owner: Any, capsule: Any) -> DeviceArray:
     """The capsule is left unconsumed, so that it releases its own reference."""
-    tensor = _Tensor.from_address(_open(capsule, b"dltensor"))
+    tensor = _Tensor.from_address(capi.open_capsule(capsule, b"dltensor"))
     if tensor.code != _BOOL and tensor.code not in _KINDS:
         raise TypeError(f"dtype {owner.dtype} is not supported")
     dtype = dtypes.to_numpy(dtypes.name_of("bool" if tensor.code == _BOOL else f"{_KINDS[tensor.code]}{tensor.bits}"))
