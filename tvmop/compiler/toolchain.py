@@ -63,11 +63,14 @@ def in_parallel(jobs: Iterable[Callable[[], None]], count: int, label: str, prog
 
     with _bar_class()(desc=label, total=count, disable=not progress, mininterval=0.5) as bar:
         helpers = [Thread(target=work) for _ in range(min(count, usable_cores()) - 1)]
-        for helper in helpers:
-            helper.start()
-        work()
-        for helper in helpers:
-            helper.join()
+        try:
+            for helper in helpers:
+                helper.start()
+            work()
+            for helper in helpers:
+                helper.join()
+        finally:
+            waiting.clear()  # after a Ctrl-C outside `work`, the helpers would do all the rest
     if errors:
         raise errors[0]
 
