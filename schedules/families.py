@@ -7,9 +7,10 @@ from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.indices import index
 from tvmop.ir.scalars.value import Value
 from tvmop.ir.tensors.combiners import identity
+from tvmop.ir.tensors.fused import FusedStage
 from tvmop.ir.tensors.routine import Routine
 from tvmop.schedules import axes, sequential
-from tvmop.schedules.cpu import contraction, elementwise, reduction
+from tvmop.schedules.cpu import contraction, elementwise, fused, reduction
 from tvmop.schedules.cpu.steps import Steps
 from tvmop.schedules.cuda import contraction as cuda_contraction
 from tvmop.schedules.cuda import elementwise as cuda_elementwise
@@ -19,6 +20,8 @@ from tvmop.schedules.job import Job
 
 
 def on_cpu(job: Job, flavour: str, vector_bytes: int) -> Steps:
+    if isinstance(job.source, FusedStage):
+        return fused.choose(job, vector_bytes)
     if not job.source.reduced:
         return elementwise.choose(job, flavour, vector_bytes)
     if axes.of_contraction(job.source) and flavour != tensor_abi.ACROSS:
@@ -47,7 +50,7 @@ def _separates(job: Job, axis: Node) -> bool:
 def gate(job: Job) -> Node | None:
     """For a reduction that is seldom needed, its condition: each term is `rare(condition, term, identity)`."""
     stage = job.source
-    if not getattr(stage, "reduced", ()) or stage.value.op != "rare":
+    if not getattr(stage, "reduced", ()) or isinstance(stage, FusedStage) or stage.value.op != "rare":
         return None
     condition, _, otherwise = stage.value.args
     is_idle = otherwise is identity(stage.combiner, otherwise.dtype).node
@@ -59,4 +62,5 @@ def cost_per_point(job: Job) -> Value:
         return sequential.work(job.source.statements)
     if gate(job) is not None:
         return index(1)
-    return index(cost(job.source.values) if axes.of_contraction(job.source) else job.streaming_cost())
+    is_contraction = job.source.rows if isinstance(job.source, FusedStage) else axes.of_contraction(job.source)
+    return index(cost(job.source.values) if is_contraction else job.streaming_cost())

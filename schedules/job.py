@@ -11,6 +11,7 @@ from tvmop.format.tensor_abi import ACROSS, STRIDED
 from tvmop.ir.scalars import graph, indices
 from tvmop.ir.scalars.cost import cost
 from tvmop.ir.scalars.graph import Node
+from tvmop.ir.tensors.fused import FusedStage, Store, stores_of
 from tvmop.ir.tensors.routine import Routine
 from tvmop.ir.tensors.tensor import Tensor
 
@@ -18,6 +19,7 @@ BATCH = graph.make("batch", "int64")
 _MEMORY_COST = 2  # of moving a byte
 _CACHE_LINE = 64  # bytes, all of which a load moves if its neighbours are far from it
 _FEW = 4
+SHORT_SIDE = 32  # elements of a literal size that is never cut, and whose rows a fused stage takes to be dense
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,43 @@ class Job:
 
     @property
     def may_sum_batch(self) -> bool:
-        return self.outputs[0].batch != self.source.domain
+        """Whether its kernel can add to partial sums: over the batch, or along an axis of its group's tiles."""
+        is_tiled = isinstance(self.source, FusedStage) and not set(self.source.tile).isdisjoint(self.source.reduced)
+        return is_tiled or self.outputs[0].batch != self.source.domain
+
+    @lazy
+    def stores(self) -> tuple[Store, ...]:
+        return stores_of(self.source, self.outputs)
+
+    @lazy
+    def summed(self) -> tuple[Tensor, ...]:
+        """The outputs that several tasks may add to. They are the first."""
+        if not isinstance(self.source, FusedStage):
+            return self.outputs[:1]
+        return tuple(dict.fromkeys(store.tensor for store in self.stores if self.source.is_summed(store)))
+
+    @lazy
+    def whole_axes(self) -> dict[Node, int]:
+        """Those that an entry never cuts, with their lengths, so that their loops have constant bounds."""
+        stage = self.source
+        if not isinstance(stage, FusedStage):
+            return {}
+        lengths = {axis: n for axis in stage.axes if (n := indices.literal(indices.extent(axis))) and n > 0}
+        if stage.tile:
+            return {axis: length for axis, length in lengths.items() if axis not in stage.tile}
+        longest = max(stage.indices, key=lambda axis: indices.typical(indices.extent(axis)), default=None)
+        others = [axis for axis in stage.axes if axis not in lengths]
+        return {a: n for a, n in lengths.items() if a in (stage.vector, *stage.reduced) and (others or a is not longest)}
+
+    def dense_rank(self, operand: Tensor) -> int:
+        """How many of a packed operand's last dimensions have the strides of C's order."""
+        rank, row = min(1, operand.ndim), 1
+        while isinstance(self.source, FusedStage) and rank < operand.ndim:
+            row *= indices.literal(operand.shape[-rank]) or SHORT_SIDE + 1
+            if not 0 < row <= SHORT_SIDE:
+                break
+            rank += 1
+        return rank
 
     @property
     def may_be_long(self) -> bool:
@@ -72,6 +110,8 @@ class Job:
 
     def packed_along(self, axis: Node | None, flavour: str) -> tuple[int, ...]:
         """The operands that a vector along `axis` reads or writes as neighbouring elements."""
+        if isinstance(self.source, FusedStage):
+            return tuple(number for number, operand in enumerate(self.operands) if operand.ndim)
         if axis is None or flavour == STRIDED:
             return ()
         if axis is BATCH:

@@ -4,13 +4,23 @@ from dataclasses import replace
 
 from tvmop.ir.scalars import graph
 from tvmop.ir.scalars.indices import extent
-from tvmop.ir.tensors import tensor
+from tvmop.ir.tensors import splitting, tensor
 from tvmop.ir.tensors.tensor import Stage, Tensor
 from tvmop.schedules.axes import of_contraction
-from tvmop.schedules.job import is_permutation
+from tvmop.schedules.job import Job, is_permutation
 
 
-def with_packed_operands(owner: Tensor) -> Stage:
+def packed(job: Job) -> list[Job]:
+    """A job for each copy that it needs, and then the job itself, reading those."""
+    owner, source = job.outputs[0], job.source
+    if not isinstance(source, Stage) or not source.reduced:
+        return [job]
+    if splitting.excess(owner, source := _with_packed_operands(owner)) > 0:
+        return [job]
+    return [*(Job((copy,), copy.source) for copy in source.inputs if copy not in owner.inputs), Job(job.outputs, source)]
+
+
+def _with_packed_operands(owner: Tensor) -> Stage:
     """The stage, reading a transposed copy of each operand that its vectors would otherwise gather from."""
     stage = owner.source
     if (axes := of_contraction(stage)) is None:

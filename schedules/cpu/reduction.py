@@ -33,12 +33,12 @@ def along_rows(sch: Schedule, block: Any, kept: int, vector: int, width: int) ->
     sch.annotate(lanes, REDUCE_IN_LANES, True)
 
 
-def down_columns(sch: Schedule, block: Any, kept: int, vector: int, width: int) -> None:
+def down_columns(sch: Schedule, block: Any, kept: int, vector: int, width: int, height: int = ROWS) -> None:
     """The results lie side by side. Each lane has one, and a few rows at a time are added to a strip of them."""
     loops = list(sch.get_loops(block))
     others, reduced = loops[:kept], loops[kept:]
     strips, steps, lanes = sch.split(others.pop(vector), [None, max(1, STRIP // width), width])
-    tasks, blocks, rows = sch.split(reduced.pop(), [None, max(1, TASK_ROWS // ROWS), ROWS])
+    tasks, blocks, rows = sch.split(reduced.pop(), [None, max(1, TASK_ROWS // height), height])
     sch.reorder(*others, strips, *reduced, tasks, blocks, steps, rows, lanes)
     sch.parallel(sch.fuse(*others, strips))
     sch.vectorize(lanes)

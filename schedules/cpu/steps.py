@@ -24,7 +24,7 @@ class Steps(NamedTuple):
     """
 
     function: Callable[..., None]
-    arguments: tuple[int | None, ...]
+    arguments: tuple[int | str | None, ...]
 
 
 def streaming_lanes(job: Job, vector: Node, flavour: str, vector_bytes: int) -> int:

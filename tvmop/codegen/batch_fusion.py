@@ -14,8 +14,10 @@ class Order(NamedTuple):
     groups: tuple[int, ...]  # for each place
 
 
-def orders(program: Program) -> dict[Order, set[int]]:
-    """Each with the arguments that it is for."""
+def orders(program: Program, groups: Sequence[int] = ()) -> dict[Order, set[int]]:
+    """Each with the arguments that it is for. A specialised program's steps are in order, and have their `groups`."""
+    if groups:
+        return {Order(tuple(range(len(groups))), tuple(groups)): set()}
     found: dict[Order, set[int]] = {}
     for leader in sorted({argument for step in program.steps for argument in step.domain}) or [0]:
         found.setdefault(_order(program, leader), set()).add(leader)

@@ -186,22 +186,31 @@ class _Emitter(NestEmitter, VectorEmitter):
     def _one_by_one(self, dtype: str, address: str, stride: str) -> str:
         """Plain loads are quicker than the instruction that gathers."""
         value, element = "poison", element_type(dtype)
+        for lane, own in enumerate(self._stepping(address, stride)):
+            item = self._let(f"load {element}, ptr {own}, align 1")
+            value = self._let(f"insertelement {self._type(dtype)} {value}, {element} {item}, i32 {lane}")
+        return value
+
+    def _stepping(self, address: str, stride: str) -> Iterator[str]:
+        """The address of each lane."""
         # Hidden from LLVM, which would keep a running address for every lane in every loop around, on the stack.
         address = self._let(f'call ptr asm "", "=r,0"(ptr {address}) memory(none)')
-        for lane in range(self.lanes):
-            item = self._let(f"load {element}, ptr {address}, align 1")
-            value = self._let(f"insertelement {self._type(dtype)} {value}, {element} {item}, i32 {lane}")
+        for _ in range(self.lanes):
+            yield address
             address = self._let(f"getelementptr i8, ptr {address}, i64 {stride}")
-        return value
 
     def put(self, place: Node, args: Sequence[str], value: str, *, adding: bool) -> None:
         self.lanes, dtype = place.attr, place.dtype
         value = self._widened(value, dtype)
         if dtype == "bool":
             value, dtype = self._cast(value, dtype, "uint8"), "uint8"
-        for address, mask, spacing in self._accesses(place, args, (1,)):
+        for address, mask, spacing in self._accesses(place, args, (1, _STEPPING)):
             vector = f"{self._type(dtype)} {value}"
-            if mask is None:
+            if spacing == _STEPPING:
+                for lane, own in enumerate(self._stepping(address, args[2])):
+                    item = self._let(f"extractelement {vector}, i32 {lane}")
+                    self.lines.append(f"store {element_type(dtype)} {item}, ptr {own}, align 1")
+            elif mask is None:
                 self.lines.append(f"store {vector}, ptr {address}, align 1")
             else:
                 pointer, how = ("ptr", "store") if spacing else (self._of("ptr"), "scatter")

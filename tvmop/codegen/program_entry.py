@@ -1,6 +1,6 @@
 """The entry of a program of stages: its tables, for tvmop.codegen.native.stages."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tvmop.codegen import batch_fusion, entries
@@ -11,6 +11,7 @@ from tvmop.codegen.native.stages.tables import NONE, ProgramTable
 from tvmop.codegen.sizes import Sizes, names_in
 from tvmop.format import dtypes
 from tvmop.format.abi import DTYPE_CODES, Array, Context
+from tvmop.format.specialisation import Specialisation, points_of
 from tvmop.format.structs import Pointer
 from tvmop.format.tensor_abi import (
     ACROSS,
@@ -24,15 +25,39 @@ from tvmop.format.tensor_abi import (
     Step,
     combiner_key,
 )
+from tvmop.schedules.job import Job
+
+
+class Tile(NamedTuple):
+    """See tables.TileTable."""
+
+    axes: tuple[int, ...]
+    grains: tuple[int, ...]
+    point_bytes: Any
 
 
 class CpuProgram(NamedTuple):
     """A program, with what only the CPU's entry needs to know of it. Steps and tensors are given by number."""
 
     program: Program
+    jobs: Sequence[Job]
     libraries: Mapping[int, tables.LibraryTable]
-    row_tensors: set[int]
-    row_axes: Mapping[int, Sequence[int]]
+    row_tensors: Collection[int] = ()
+    row_axes: Mapping[int, Sequence[int]] = {}
+    # Only the fuser's groups have these.
+    groups: Sequence[int] = ()
+    tiles: Mapping[int, Tile] = {}
+    tile_axes: Mapping[int, Sequence[int]] = {}
+
+
+class Entrance(NamedTuple):
+    """What an entry has besides its own program."""
+
+    argument_count: int
+    broadcasts: bool
+    default: CpuProgram | None = None  # for the calls that a user's schedule cannot take
+    specialised: Sequence[tuple[Specialisation, CpuProgram]] = ()
+    declines: bool = False  # large calls that have no specialised program; or all such calls, if there is one
 
 
 @native
@@ -40,18 +65,17 @@ def _run(table: ProgramTable, context: Context, arrays: Pointer[Array], options:
     return run_program(table, context, arrays, options)
 
 
-def entry(
-    own: CpuProgram, default: CpuProgram | None, argument_count: int, *, broadcasts: bool
-) -> tuple[entries.Entry, tuple[str, ...]]:
-    """The entry, and the names of its options. `default` is for the calls that a user's schedule cannot take."""
-    program = own.program
-    arguments = _argument_positions(program, argument_count)
+def entry(own: CpuProgram, entrance: Entrance) -> tuple[entries.Entry, tuple[str, ...]]:
+    """The entry, and the names of its options."""
+    arguments = _argument_positions(own.program, entrance.argument_count)
+    names = set().union(*(_names(each.program) for each in (own, entrance.default) if each))
+    options = sorted(names - _bound_names(own.program, arguments))
+    return entries.entry(_run, _Tables(own, arguments, options).of_program(entrance)), tuple(options)
+
+
+def _bound_names(program: Program, arguments: dict[int, int]) -> set[str]:
     shapes = (program.tensors[program.inputs[position]].shape for position in arguments.values())  # type: ignore[index]
-    bound = sorted({size for shape in shapes for size in shape if isinstance(size, str)})
-    options = sorted(set().union(*(_names(each.program) for each in (own, default) if each)) - set(bound))
-    fallback = default and _Tables(default, arguments, options, bound).of_program(broadcasts)
-    table = _Tables(own, arguments, options, bound).of_program(broadcasts, fallback)
-    return entries.entry(_run, table), tuple(options)
+    return {size for shape in shapes for size in shape if isinstance(size, str)}
 
 
 def _argument_positions(program: Program, count: int) -> dict[int, int]:
@@ -72,29 +96,34 @@ def _names(program: Program) -> set[str]:
 
 
 class _Tables:
-    def __init__(
-        self, own: CpuProgram, arguments: dict[int, int], options: Sequence[str], bound: Sequence[str]
-    ) -> None:
-        self.own, self.program, self.arguments = own, own.program, arguments
+    def __init__(self, own: CpuProgram, arguments: dict[int, int], options: Sequence[str]) -> None:
+        self.own, self.program, self.arguments, self.options = own, own.program, arguments, options
+        bound = sorted(_bound_names(own.program, arguments))
         self.option_count, self.named_count = len(options), len(options) + len(bound)
         self.sizes = Sizes([*options, *bound])
         self.sets: dict[tuple[int, ...], int] = {}
 
-    def of_program(self, broadcasts: bool, default: ProgramTable | None = None) -> ProgramTable:
-        program = self.program
+    def of_program(self, entrance: Entrance) -> ProgramTable:
+        """One that only passes calls on to its specialised programs has no stages."""
+        program, is_hollow = self.program, entrance.declines and bool(entrance.specialised)
+        steps, plain = () if is_hollow else program.steps, Entrance(*entrance[:2])
+        orders = {} if is_hollow else batch_fusion.orders(program, self.own.groups)
         lists: dict[str, list[Any]] = {
             "array": self._arrays(),
             "tensor": [self._tensor(number) for number in range(len(program.tensors))],
-            "stage": [self._stage(number, step) for number, step in enumerate(program.steps)],
+            "stage": [self._stage(number, step) for number, step in enumerate(steps)],
             "fusion": [
                 tables.Fusion(leader=self._set(leaders), stages=order.steps, groups=order.groups)
-                for order, leaders in batch_fusion.orders(program).items()
+                for order, leaders in orders.items()
             ],
             "check": [tables.CheckTable(failures=check.count, message=_message(check)) for check in program.checks],
+            "specialisation": [self._specialisation(*pair, plain) for pair in entrance.specialised],
+            "argument": [self.arguments.get(number, NONE) for number in range(entrance.argument_count)],
             "set": [tables.ArgumentSet(count=len(inputs), inputs=inputs) for inputs in self.sets],
         }
         nonempty = self.sizes.numbers([size for size, _ in program.nonempty])
         reduced = self.sizes.numbers(program.fallback[0] if program.fallback else ())
+        points = self.sizes.number(points_of(program) if entrance.declines or entrance.specialised else 0)
         replaced = ((library, program.steps[number]) for number, library in self.own.libraries.items())
         return ProgramTable(
             **{f"{name}s": items for name, items in lists.items()},
@@ -103,7 +132,7 @@ class _Tables:
             size_count=len(self.sizes),
             option_count=self.option_count,
             named_count=self.named_count,
-            broadcasts=broadcasts,
+            broadcasts=entrance.broadcasts,
             most_axes=max(len(tensor.shape) for tensor in program.tensors),
             library_operands=sum(library.read_count + len(step.writes) for library, step in replaced),
             input_count=len(program.inputs),
@@ -111,7 +140,25 @@ class _Tables:
             nonempty=nonempty,
             reduced_count=len(reduced),
             reduced=reduced,
-            default=default,
+            default=entrance.default and _Tables(entrance.default, self.arguments, self.options).of_program(plain),
+            points=points,
+            declines_large=entrance.declines and not is_hollow,
+            declines_all=is_hollow,
+        )
+
+    def _specialisation(self, calls: Specialisation, own: CpuProgram, plain: Entrance) -> tables.SpecialisationTable:
+        ranges = [tables.RangeTable(size=self.sizes.number(name), least=r.least, most=r.most) for name, r in calls.sizes]
+        first, count = len(self.program.inputs), len(self._arrays())
+        is_read = [k in calls.saved and y is not None for k, y in enumerate(own.program.outputs)]
+        return tables.SpecialisationTable(
+            range_count=len(ranges),
+            ranges=ranges,
+            pattern_count=len(calls.patterns),
+            patterns=[sum(1 << argument for argument in pattern) for pattern in calls.patterns],
+            items=tables.RangeTable(size=NONE, least=calls.items.least, most=calls.items.most),
+            lifts=calls.lifts,
+            saved=[*[False] * first, *is_read, *[False] * (count - first - len(is_read))],
+            program=_Tables(own, self.arguments, self.options).of_program(plain._replace(broadcasts=True)),
         )
 
     def _set(self, arguments: Iterable[int]) -> int:
@@ -136,12 +183,16 @@ class _Tables:
             shape=self.sizes.numbers(tensor.shape),
             batch=self._set(tensor.batch),
             is_rows=number in self.own.row_tensors,
+            tile_axes=self.own.tile_axes.get(number),
         )
 
     def _stage(self, number: int, step: Step) -> tables.StageTable:
         operands, dtype = (*step.writes, *step.reads), self.program.tensors[step.writes[0]].dtype
+        job, tile = self.own.jobs[number], self.own.tiles.get(number)
+        ranks = [max(1, job.dense_rank(operand)) for operand in job.operands]
         return tables.StageTable(
             write_count=len(step.writes),
+            summed_count=len(job.summed),
             operand_count=len(operands),
             operands=operands,
             in_place=[tensor in step.overwrites for tensor in operands],
@@ -152,13 +203,14 @@ class _Tables:
             extents=self.sizes.numbers(step.extents),
             shared=[role != KEPT for role in step.roles],
             row_axes=self.own.row_axes.get(number, (NONE, NONE)),
+            tile=tile and tables.TileTable(rank=len(tile.axes), axes=tile.axes, grains=tile.grains, point_bytes=self.sizes.number(tile.point_bytes)),
             is_pointwise=step.combiner is None,
             scatters=step.scatters,
             cost=self.sizes.number(step.cost),
             workspace=self.sizes.number(step.workspace),
-            along=_kernel(step.schedules.get(ALONG), len(operands)),
-            strided=_kernel(step.schedules.get(STRIDED), len(operands)),
-            across=_kernel(step.schedules.get(ACROSS), len(operands)),
+            along=_kernel(step.schedules.get(ALONG), ranks),
+            strided=_kernel(step.schedules.get(STRIDED), ranks),
+            across=_kernel(step.schedules.get(ACROSS), ranks),
             join_parts=self._join(step.combiner, dtype, dtype),
             join_sums=self._join("sum", "float64", dtype),
             library=self.own.libraries.get(number),
@@ -167,16 +219,16 @@ class _Tables:
     def _join(self, *key: Any) -> tables.JoinTable | None:
         step = self.program.combiners.get(combiner_key(*key))
         return step and tables.JoinTable(
-            kernel=_kernel(step.schedules[ALONG], 2), cost=step.cost, parts_first=step.scalars[0] == "parts"
+            kernel=_kernel(step.schedules[ALONG], [1, 1]), cost=step.cost, parts_first=step.scalars[0] == "parts"
         )
 
 
-def _kernel(schedule: Schedule | None, operand_count: int) -> tables.KernelTable | None:
+def _kernel(schedule: Schedule | None, dense_ranks: Sequence[int]) -> tables.KernelTable | None:
     return schedule and tables.KernelTable(
         function=Symbol(schedule.symbol),
         vector=NONE if schedule.vector is None else schedule.vector,
         grains=schedule.grains,
-        packed=[position in schedule.packed for position in range(operand_count)],
+        packed=[rank * (position in schedule.packed) for position, rank in enumerate(dense_ranks)],
     )
 
 

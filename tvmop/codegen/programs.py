@@ -3,16 +3,18 @@
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from tvmop.codegen import program_entry, rows, user_schedule
+from tvmop.codegen import program_entry, rows, tile_groups, user_schedule
 from tvmop.codegen.entries import Entry
 from tvmop.codegen.program_entry import CpuProgram
 from tvmop.codegen.steps import StepWriter
 from tvmop.codegen.units import NestUnit
 from tvmop.format import dtypes, tensor_abi
 from tvmop.format.interface import Interface, Variant
+from tvmop.format.specialisation import MAX_ARGUMENTS, Specialisation
 from tvmop.format.tensor_abi import ACROSS, ALONG, CUDA, STRIDED
+from tvmop.fuser import pipeline, specialising
 from tvmop.ir.scalars.indices import expression, extent
-from tvmop.ir.tensors import fusion, sparse, splitting, tensor
+from tvmop.ir.tensors import fusion, sparse, tensor
 from tvmop.ir.tensors.algorithm import Algorithm, Gradient
 from tvmop.ir.tensors.program import Program
 from tvmop.ir.tensors.tensor import Stage, Tensor
@@ -44,12 +46,8 @@ def jobs_of(program: Program) -> tuple[dict[Job, Any], dict[Tensor, Tensor]]:
     for owner in tensor.walk(fused.values()):
         if owner.source is None:
             continue
-        source, outputs = owner.source, tuple(tensor.siblings(owner))
-        if isinstance(source, Stage) and source.reduced:
-            packed = packing.with_packed_operands(owner)
-            source = packed if splitting.excess(owner, packed) <= 0 else source
-            jobs |= {Job((copy,), copy.source): None for copy in source.inputs if copy not in owner.inputs}
-        jobs[Job(outputs, source)] = owner.source
+        *copies, job = packing.packed(Job(tuple(tensor.siblings(owner)), owner.source))
+        jobs |= dict.fromkeys(copies) | {job: owner.source}
     return jobs, fused
 
 
@@ -59,19 +57,50 @@ class Lowered(NamedTuple):
     entry: Entry | None  # on the CPU
 
 
-def lower(algorithm: Algorithm, variant: Variant, role: str, target: str, *, checked: bool = True) -> Lowered:
+class Classes(NamedTuple):
+    """The classes of large calls that get kernels of their own on the CPU."""
+
+    specialisations: tuple[Specialisation, ...] = ()
+    declines: bool = False  # whether the entry leaves other large calls to a caller that can compile more
+
+
+def can_specialise(algorithm: Algorithm, role: str, target: str) -> bool:
+    """A user's schedule is honoured at every size. Ops for any axes have kernels for each layout instead."""
+    interface, first = algorithm.interface, _undifferentiated(algorithm)
+    is_plain = not (interface.takes_any_axes or interface.draws or interface.is_elementwise or role in sparse.ROLES)
+    is_scheduled = target in algorithm.schedules or user_schedule.may_round_differently(algorithm, target)
+    return target == "cpu" and is_plain and not is_scheduled and len(first.interface.parameters.arguments) <= MAX_ARGUMENTS
+
+
+def lower(
+    algorithm: Algorithm, variant: Variant, role: str, target: str, classes: Classes = Classes(), *, checked: bool = True
+) -> Lowered:
     """A user's schedule is compared with the default, unless `checked` is false."""
     schedule = algorithm.schedules.get(target) if role == "call" else None
     any_axes = algorithm.interface.takes_any_axes and _is_common(algorithm, role)
     flavours = (CUDA,) if target == "cuda" else (ALONG, ACROSS, STRIDED) if any_axes else (ALONG,)
-    recomputes = role == "call" and user_schedule.may_round_differently(algorithm, target)
-    return _lower(algorithm, traced(algorithm, variant, role), flavours, schedule, checked, recomputes)
+    may_differ = user_schedule.may_round_differently(algorithm, target) or (algorithm.order > 0 and any(classes))
+    program = traced(algorithm, variant, role)
+    own, default, units = _general(algorithm, program, flavours, schedule, checked, role == "call" and may_differ)
+    if target == "cuda":
+        return Lowered(own.program, units, None)
+    found = [(calls, *specialised(algorithm, program, calls)) for calls in classes.specialisations]
+    units = [*([] if found and classes.declines else units), *(unit for *_, more in found for unit in more)]
+    count, broadcasts = len(_undifferentiated(algorithm).interface.parameters.arguments), algorithm.interface.auto_broadcast
+    entrance = program_entry.Entrance(count, broadcasts, default, [pair[:2] for pair in found], classes.declines)
+    entry, options = program_entry.entry(own, entrance)
+    return Lowered(own.program._replace(entry=entry.symbol, options=options), units, entry)
+
+
+def _undifferentiated(algorithm: Algorithm) -> Algorithm:
+    return _undifferentiated(algorithm.forward) if isinstance(algorithm, Gradient) else algorithm
 
 
 @lru_cache(maxsize=16)  # 16-bit variants share programs
-def _lower(
+def _general(
     algorithm: Algorithm, program: Program, flavours: tuple[str, ...], schedule: Any, checked: bool, recomputes: bool
-) -> Lowered:
+) -> tuple[CpuProgram, CpuProgram | None, list[NestUnit]]:
+    """The program for calls of any sizes, and if that is in a user's schedule, the default one too."""
     interface, name, target = algorithm.interface, algorithm.interface.name, "cuda" if CUDA in flavours else "cpu"
     writer, finished = StepWriter(name, flavours), partial(user_schedule.recomputing, program, recomputes)
     own, default, units = _described(interface, program, writer, *finished(*jobs_of(program))), None, writer.units
@@ -82,26 +111,32 @@ def _lower(
         stages = (t.source for t in tensor.walk(filter(None, program.outputs)) if isinstance(t.source, Stage))
         reduced = tuple(expression(extent(axis)) for stage in stages for axis in stage.reduced)
         own = own._replace(program=own.program._replace(fallback=(reduced, default.program)))
-    if target == "cuda":
-        return Lowered(own.program, units, None)
-    while isinstance(algorithm, Gradient):
-        algorithm = algorithm.forward
-    count = len(algorithm.interface.parameters.arguments)
-    entry, options = program_entry.entry(own, default, count, broadcasts=interface.auto_broadcast)
-    return Lowered(own.program._replace(entry=entry.symbol, options=options), units, entry)
+    return own, default, units
+
+
+def specialised(algorithm: Algorithm, program: Program, calls: Specialisation) -> tuple[CpuProgram, list[NestUnit]]:
+    program, writer = specialising.specialised(program, calls), StepWriter(algorithm.interface.name, [ALONG])
+    groups, plain, fused = pipeline.fused(program, 1 if calls.lifts else calls.items.typical)
+    jobs = {job: plain.get(job) for group in groups for job in group}
+    own = _described(algorithm.interface, program, writer, jobs, fused)
+    return tile_groups.described(own, groups, writer.numbers, set(fused.values())), writer.units
 
 
 def _described(
     interface: Interface, program: Program, writer: StepWriter, jobs: dict[Job, Any], fused: dict[Tensor, Tensor]
 ) -> CpuProgram:
-    number = writer.number
-    inputs = tuple(None if x is None else number(x) for x in program.inputs)
+    """A check whose indices are not among the `fused` tensors can only be counted."""
+
+    def number(owner: Tensor | None) -> Any:
+        return owner and writer.number(owner)
+
+    inputs = tuple(map(number, program.inputs))
     steps = tuple(map(writer.step, jobs))
     replaceable = enumerate(() if CUDA in writer.flavours else jobs.items())
     replaced = {n: table for n, (job, source) in replaceable if source and (table := writer.library(job, source))}
-    outputs = tuple(None if y is None else number(fused[y]) for y in program.outputs)
+    outputs = tuple(number(y and fused[y]) for y in program.outputs)
     checks = tuple(
-        tensor_abi.Check(number(fused[c.count]), number(fused[c.found]), c.origin, c.description, expression(c.size))
+        tensor_abi.Check(number(fused[c.count]), number(fused.get(c.found)), c.origin, c.description, expression(c.size))
         for c in program.checks
     )
     tensors = tuple(
@@ -112,6 +147,7 @@ def _described(
     found = rows.find(matrices[0], jobs) if matrices else rows.Rows()
     return CpuProgram(
         tensor_abi.Program(tensors, inputs, outputs, program.like, checks, steps, writer.combiners(jobs), nonempty),
+        list(jobs),
         libraries=replaced,
         row_tensors={n for owner, n in writer.numbers.items() if owner.shape == found.shape},
         row_axes={n: found.axes[job] for n, job in enumerate(jobs) if job in found.axes},

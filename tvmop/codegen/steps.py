@@ -83,7 +83,7 @@ def _needs(job: Job, flavour: str) -> bool:
 
 def _read_in_place(job: Job) -> list[Tensor]:
     stage = job.source
-    if not isinstance(stage, Stage) or stage.combiner is not None or len(job.outputs) > 1:
+    if type(stage) is not Stage or stage.combiner is not None or len(job.outputs) > 1:
         return []
     return [t for t in stage.inputs if all(load.args == stage.indices for load in stage.loads if load.attr is t)]
 

@@ -18,6 +18,7 @@ from tvmop.ir.scalars.cost import cost
 from tvmop.ir.scalars.graph import Function, Node
 from tvmop.ir.tensors.algorithm import Algorithm
 from tvmop.ir.tensors.elementwise import elementwise_function
+from tvmop.ir.tensors.fused import FusedStage
 from tvmop.ir.tensors.statements import flattened
 from tvmop.schedules.job import Job, Traits
 
@@ -93,9 +94,17 @@ def nest_unit(job: Job, flavour: str, loops: Loops | None = None) -> NestUnit:
         [(node.op, node.dtype, [numbers[arg] for arg in node.args], detail(node)) for node in numbers],
         [numbers[node] for node in job.nodes], len(source.axes), len(job.outputs),
         [getattr(source, field, None) for field in ("combiner", "scatters", "as_written")],
+        _fusion_of(job, numbers) if isinstance(source, FusedStage) else None,
         [(statement.kind, len(statement.body)) for statement in flattened(getattr(source, "statements", ()))],
     )  # fmt: skip
     return NestUnit(f"tvmop_stage_{hashlib.sha256(repr(described).encode()).hexdigest()[:20]}", job, flavour, loops)
+
+
+def _fusion_of(job: Job, numbers: dict[Node, int]) -> Any:
+    stage = job.source
+    axes = [numbers.get(axis) for axis in (stage.vector, stage.rows, *stage.tile)]
+    stores = [(job.outputs.index(store.tensor), store.is_total) for store in stage.stores]
+    return len(stage.indices), axes, stage.grains, stage.streams, stores, len(job.summed)
 
 
 def _require_modest(name: str, nodes: tuple[Node, ...]) -> None:

@@ -31,10 +31,11 @@ HOLDS_ZEROS = 64  # the caller has cleared this output, as fresh memory often is
 # The flags of a context.
 INFERRING = 1  # only bind, and give each wanted output its ndim, its shape, and the dense strides that suit the inputs
 UNCHECKED = 2  # skip the checks of values
+DECLINING = 4  # the caller can compile kernels that suit a large call better, so the entry may return DECLINED
 
 
 class Status(IntEnum):
-    DONE, BAD_SHAPES, FAILED_CHECK, NO_MEMORY, STOPPED = range(5)
+    DONE, BAD_SHAPES, FAILED_CHECK, NO_MEMORY, STOPPED, DECLINED = range(6)
 
 
 class Array(Struct):

@@ -196,7 +196,8 @@ class Call(Arguments):
             )
         position = executable.array_count - len(executable.checks) + number
         indices = Output(*executable.placed(binding, position), (), np.dtype("int64"))
-        again = invocation._replace(outputs={position: indices}, is_checked=False)
+        general = executable.general or executable  # type: ignore[union-attr]
+        again = invocation._replace(executable=general, outputs={position: indices}, is_checked=False)
         found = self.space.to_host(self.space.run(again)[position])
         place = np.unravel_index(np.argmax(found != shapes.IN_RANGE), found.shape)
         shown = [int(i) for axis, i in enumerate(place) if axis >= len(binding.batch) or found.shape[axis] > 1]

@@ -62,6 +62,10 @@ class LoadedKernel(NamedTuple):
         """Whether results that the caller has saved spare it any work. It computes them again in the same pass."""
         return False
 
+    def suited_to(self, invocation: Any) -> Executable:
+        """What runs an invocation of it: itself, or the same with kernels for just such sizes."""
+        return self
+
     def uses(self, position: int) -> bool:
         return True
 
@@ -99,6 +103,7 @@ class LoadedProgram:
         self.tensors = (*program.inputs, *program.outputs, *(check.found for check in program.checks))
         self.input_count, self.array_count = len(program.inputs), len(self.tensors)
         self.plans: dict[Any, Any] = {}  # for CUDA
+        self.general: LoadedProgram | None = None  # that takes any call, if this takes only some
 
     @lazy
     def shared(self) -> ctypes.CDLL:
@@ -110,6 +115,9 @@ class LoadedProgram:
 
     def address(self, symbol: str) -> int:
         return address_in(self.shared, symbol)
+
+    def suited_to(self, invocation: Any) -> Executable:
+        return self
 
     def uses(self, position: int) -> bool:
         return self.tensors[position] is not None

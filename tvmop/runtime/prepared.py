@@ -2,6 +2,7 @@
 
 The first call of a kind is made in full, and prepares a native function for the next ones. Their kind is the mode, the
 keywords, and the arrays' layout key, which has no sizes. Arrays, numbers and seeds are passed to that function.
+An op that compiles kernels for large calls has a function for each class of those, which declines the others.
 
 A label says how the caller passed something: ("argument", i), ("tangent", i), ("grad", k), ("out", k) or ("output", k).
 """
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from tvmop.format import dtypes, tile_abi
+from tvmop.format import abi, dtypes, tile_abi
 from tvmop.format.bridge_abi import INFERRED, MAX_KEYED_RANK, ONE, Origin, Result, Size, Slot
 from tvmop.format.lazy import lazy
 from tvmop.runtime import draws
@@ -28,6 +29,7 @@ _SCALARS = (np.dtype(name).type for name in dtypes.ALL if name != "bfloat16")
 _PASSABLE = {ndarray, float, int, bool, type(None), *_SCALARS}
 _PLAIN = {int, bool, str, type(None)}
 _SEQUENCES = tuple, list
+_NONE: dict[int, Callable[..., Any]] = {}
 _LOW_WORD = (1 << 32) - 1
 
 
@@ -35,7 +37,7 @@ class PreparedCalls:
     """Those of one op."""
 
     def __init__(self, op: OpKernels) -> None:
-        self.op, self.functions = op, dict[Any, Callable[..., Any]]()
+        self.op, self.functions = op, dict[Any, dict[int, Callable[..., Any]]]()  # by kind, and by entry
         self._arity, self._draws = len(op.parameters.arguments), bool(op.interface.draws)
         self._passed = dict.fromkeys((*op.parameters.arguments, "out", "output"))
         self._skipped = DRAW_OPTIONS if self._draws else {}
@@ -76,10 +78,10 @@ class PreparedCalls:
             except (TypeError, ValueError):
                 return None
         key += (self._layout_key(*passed),)
-        function = self.functions.get(key)
-        if function is None or type(result := function(*passed)) is list:
-            return Preparation(self, key, passed, kwargs)
-        return result
+        for function in self.functions.get(key, _NONE).values():
+            if type(result := function(*passed)) is not list:
+                return result
+        return Preparation(self, key, passed, kwargs)
 
 
 def _text_of(value: Any) -> str | None:
@@ -124,7 +126,8 @@ class Preparation:
     def complete(self, call: Call, invocation: Invocation, results: Any) -> None:
         """Prepare the function, from the call that has been made. `results` has positions, in nested tuples."""
         executable, arrays = invocation.executable, [x for x in self._passed if type(x) is ndarray]
-        if self._key in self._calls.functions:  # which has declined this call
+        known = self._calls.functions.get(self._key, _NONE)
+        if executable.entry in known:  # which has declined this call
             return
         if executable.interpret or not executable.entry or any(x.ndim > MAX_KEYED_RANK or not x.size for x in arrays):
             return
@@ -132,8 +135,8 @@ class Preparation:
             slots = [self._slot(call, invocation, position) for position in range(executable.array_count)]
         except _UnfitError:
             return
-        function = bridge.prepare(call.name, executable.entry, invocation.options, slots, _result(results))
-        keep(self._calls.functions, self._key, function)
+        function = bridge.prepare(call.name, executable.entry, invocation.options, slots, _result(results), abi.DECLINING)
+        keep(self._calls.functions, self._key, known | {executable.entry: function})
 
     def _slot(self, call: Call, invocation: Invocation, position: int) -> Slot:
         flags = invocation.flags(position)

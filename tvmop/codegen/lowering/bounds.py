@@ -82,6 +82,6 @@ def is_reached(edge: Edge, extent: Node) -> bool:
 
 def quotient(dividend: Value, divisor: int) -> Value:
     """Rounded down."""
-    if divisor & (divisor - 1):
+    if divisor & (divisor - 1) or dividend.node.op == "constant":
         return dividend // divisor
     return instruction("shr", dividend, divisor.bit_length() - 1) if divisor > 1 else dividend

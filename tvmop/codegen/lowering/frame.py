@@ -23,7 +23,9 @@ from tvmop.ir.scalars import graph, indices, prover
 from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.indices import index, least
 from tvmop.ir.scalars.printing import Printer
+from tvmop.ir.scalars.simplifying import is_index
 from tvmop.ir.scalars.value import Value, instruction, lift, rare, where
+from tvmop.ir.tensors.fused import FusedStage
 from tvmop.ir.tensors.statements import Builder
 from tvmop.ir.tensors.tensor import Tensor
 from tvmop.schedules import sequential
@@ -46,7 +48,8 @@ ONE_LANE = Lanes(index(0), 1, lift(True))
 
 
 def lanes_from(start: Any, count: int, stop: Any = None) -> Lanes:
-    mask = lift(True) if stop is None else Value(graph.make("below", "bool", (stop - index(start)).node, attr=count))
+    is_whole = stop is None or (indices.literal((stop - index(start)).node) or 0) >= count
+    mask = lift(True) if is_whole else Value(graph.make("below", "bool", (stop - index(start)).node, attr=count))
     return Lanes(index(start) + index(graph.make("lane", "int64", attr=count)), count, mask)
 
 
@@ -73,6 +76,7 @@ class Frame(Builder):
         """`vector_bytes` is 0 for a GPU."""
         super().__init__()
         self.job, self.source, self.is_cuda = job, job.source, not vector_bytes
+        self.is_fused = isinstance(job.source, FusedStage)
         self.vector, self.packed = None if traits.vector is None else job.axes[traits.vector], traits.packed
         self.native = job.lanes(vector_bytes) if vector_bytes else 1  # the lanes of one register
         more = range(1, tensor_abi.CUDA_BATCH_AXES if self.is_cuda else 1)
@@ -107,6 +111,8 @@ class Frame(Builder):
     def span(self, axis: Node) -> tuple[Value, Value, Any]:
         """(start, stop, step) of this task's or thread's part of an axis."""
         own = self._axes[axis]
+        if axis in self.job.whole_axes:
+            return index(0), index(self.job.whole_axes[axis]), 1
         if not self.is_cuda:
             return own.start, least(own.stop, own.end), 1
         quotient = instruction("div", self.thread, own.pitch.astype("uint32"))
@@ -141,7 +147,7 @@ class Frame(Builder):
             if old.op == "bounded":
                 return args[0]
             if old.op != "load":
-                return graph.remake(old, args)
+                return self._as_mask(graph.remake(old, args)) if all(map(is_index, old.args)) else graph.remake(old, args)
             return (place or self.place)(old.attr, args, at, mask, self.in_range(old.attr, old.args, args, axes, given))
 
         found = Value(graph.rewrite([node], rule, self.scalars | {old: new.node for old, new in at.items()})[0])
@@ -156,7 +162,25 @@ class Frame(Builder):
         self, owner: Tensor, old: Sequence[Node], new: Sequence[Node], axes: Sequence[Node], given: Sequence[Node] = ()
     ) -> Value:
         unsure = [d for d, size in enumerate(owner.shape) if not prover.is_inside(old[d], size, axes, given)]
-        return indices.every(indices.inside(new[d], self.sized(owner.shape[d])) for d in unsure)
+        tests = (test for d in unsure for test in (index(new[d]) >= 0, index(new[d]) < self.sized(owner.shape[d])))
+        return indices.every(Value(self._as_mask(test.node)) for test in tests)
+
+    def _as_mask(self, test: Node) -> Node:
+        """A comparison of neighbouring indices with one number needs no vector of 64-bit integers."""
+        if test.op not in ("lt", "le") or test.args[0].dtype != "int64" or self.width(test) == 1:
+            return test
+        low, high = map(indices.linear, test.args)
+        room = indices.combine((1, high), (-1, low), (test.op == "le", {None: 1}))
+        lanes = [term for term in room if term and self.width(term) > 1]
+        if len(lanes) != 1:
+            return test
+        (lane,) = lanes
+        if lane.op != "lane" or abs(room[lane]) != 1 or graph.find(test.args, "fetch"):
+            return test
+        is_rising = room.pop(lane) > 0
+        first = 1 - indices.from_linear(room) if is_rising else indices.from_linear(room)
+        below = Value(graph.make("below", "bool", indices.greatest(first, 0).node, attr=lane.attr))
+        return (~below if is_rising else below).node
 
     def place(
         self,
@@ -168,8 +192,11 @@ class Frame(Builder):
         dtype: str | None = None,
     ) -> Node:
         (base, *strides), dtype = self.operands[owner], dtype or owner.dtype
-        if self.job.operands.index(owner) in self.packed:
-            strides[0 if self.vector is BATCH else -1] = index(dtypes.itemsize(dtype))
+        if self.job.operands.index(owner) in self.packed and self.vector is BATCH and not self.is_fused:
+            strides[0] = index(dtypes.itemsize(dtype))
+        elif self.job.operands.index(owner) in self.packed:
+            for d in range(self.job.dense_rank(owner)):
+                strides[-1 - d] = indices.product(owner.shape[owner.ndim - d :]) * dtypes.itemsize(dtype)
         if self.is_cuda and owner is self.job.operands[0]:
             base = sum((self.span(axis)[0] * own.spread for axis, own in self._axes.items()), base)
         return self.memory(dtype, base, [*(at[axis].node for axis in self.batch), *positions], strides, mask, in_range)
@@ -219,23 +246,27 @@ class Frame(Builder):
     def batch_size(self) -> Value:
         return self._axes[BATCH].end
 
-    def result(self, at: Point, mask: Value, output: int = 0, dtype: str | None = None) -> Node:
+    def result(
+        self, at: Point, mask: Value, output: int = 0, dtype: str | None = None, given: Sequence[Node] = ()
+    ) -> Node:
         """The place of one of the stage's results for a point."""
-        stage, owner = self.source, self.job.outputs[output]
-        positions = [self.lower(position, at, mask).node for position in stage.indices]
-        return self.place(owner, positions, at, mask, self.in_range(owner, stage.indices, positions, stage.axes), dtype)
+        owner, written, *_ = self.job.stores[output]
+        positions = [self.lower(position, at, mask).node for position in written]
+        return self.place(owner, positions, at, mask, self.in_range(owner, written, positions, self.source.axes, given), dtype)
 
-    def store(self, at: Point, value: Value, mask: Value = ONE_LANE.mask, *, output: int = 0) -> None:
+    def store(
+        self, at: Point, value: Value, mask: Value = ONE_LANE.mask, *, output: int = 0, given: Sequence[Node] = ()
+    ) -> None:
         """Deliver one of the stage's results for a point."""
-        stage, place = self.source, self.result(at, mask, output)
+        stage, place = self.source, self.result(at, mask, output, given=given)
         if stage.scatters and self.is_cuda:
             self.write(place, value, "add")
         elif stage.scatters:
             self.write(place, self.read(place, place.attr) + value)
-        elif self.job.may_sum_batch:
+        elif self.job.may_sum_batch and self.job.stores[output].tensor in self.job.summed:
             value = self.variable(value, place.attr).value
             with self.when(self.header.adding != 0):
-                partial = self.result(at, mask, output, "float64")
+                partial = self.result(at, mask, output, "float64", given)
                 self.write(partial, self.read(partial, partial.attr) + value)
             with self.when(self.header.adding == 0):
                 self.write(place, value)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
-from tvmop.codegen.lowering import caches, defaults, gating, nests, routines, versions
+from tvmop.codegen.lowering import caches, defaults, gating, interior, nests, routines, stores, versions
 from tvmop.codegen.lowering.frame import Frame, box_length, box_start
 from tvmop.codegen.lowering.nests import FALSE, Nest, leaves, loop
 from tvmop.codegen.lowering.outlines import RESULT, Loops
@@ -19,6 +19,7 @@ from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.indices import index, new_axis
 from tvmop.ir.scalars.value import Value
 from tvmop.ir.tensors.combiners import identity
+from tvmop.ir.tensors.fused import FusedStage
 from tvmop.ir.tensors.routine import Routine
 from tvmop.ir.tensors.statements import LOOPS, converted
 from tvmop.ir.tensors.tensor import Stage, Tensor
@@ -40,7 +41,11 @@ def written(job: Job, flavour: str, vector_bytes: int, loops: Loops | None = Non
             families.on_cuda(job).write(frame)
         else:
             own = loops or defaults.loops(shared_outline(job), families.on_cpu(job, flavour, vector_bytes))
-            _write_stage(frame, _for_stage(own.nest, job.source), polls=loops is not None)
+            if isinstance(job.source, FusedStage):
+                nest = stores.with_stores(own.nest, job.source)
+                Writer(frame, nest, interior=interior.find(job.source)).write(nest, Scope({}))
+            else:
+                _write_stage(frame, _for_stage(own.nest, job.source), polls=loops is not None)
     return frame
 
 

@@ -30,9 +30,12 @@ class Memory:
         frame, at = self._frame, dict(scope.at)
         stage_values: dict[tuple[Node, ...], list[Value]] = {}
         for node in graph.find(nodes, "point", "load"):
-            if node.op == "point":
+            if node.op == "point" and frame.is_fused:  # no result replaces an input, so each value can wait its turn
+                facts, values = scope.interior or ((), frame.source.values)
+                at[node] = frame.lower(values[node.attr], self.point(node.args, scope), scope.mask, facts)
+            elif node.op == "point":
                 if node.args not in stage_values:
-                    stage_values[node.args] = frame.values(self._point(node.args, scope), scope.mask)
+                    stage_values[node.args] = frame.values(self.point(node.args, scope), scope.mask)
                 at[node] = stage_values[node.args][node.attr]
             elif node.attr not in frame.source.inputs:  # it may change, so it is read in its turn
                 place = self._place(node, scope._replace(at=at))
@@ -45,7 +48,8 @@ class Memory:
     def store(self, element: Node, value: Value, scope: Scope) -> None:
         frame = self._frame
         if self.is_result(element.attr):
-            frame.store(self._point(element.args, scope), value, scope.mask, output=element.attr.position)
+            point, facts = self.point(element.args, scope), scope.interior.facts if scope.interior else ()
+            frame.store(point, value, scope.mask, output=element.attr.position, given=facts)
             return
         positions = self.values(element.args, scope) if graph.find(element.args, "load") else []
         at = scope.at | {old: new for old, new in zip(element.args, positions, strict=False) if old.op != "constant"}
@@ -62,9 +66,9 @@ class Memory:
         elif points and frame.vector is not BATCH:
             stage = frame.source
             scattered = [frame.job.outputs[0][stage.indices].node] if stage.scatters else []
-            prefetch.gathered_rows(frame, [*stage.loads, *scattered], self._point(points[0].args, scope), scope.mask)
+            prefetch.gathered_rows(frame, [*stage.loads, *scattered], self.point(points[0].args, scope), scope.mask)
 
-    def _point(self, positions: Sequence[Node], scope: Scope) -> Point:
+    def point(self, positions: Sequence[Node], scope: Scope) -> Point:
         """Places in the box, as places on the stage's axes."""
         frame, pairs = self._frame, enumerate(zip(self._frame.job.axes, positions, strict=False))
         return {axis: index(frame.lower((index(box_start(d)) + index(p)).node, scope.at)) for d, (axis, p) in pairs}
@@ -73,7 +77,7 @@ class Memory:
         frame, array = self._frame, element.attr
         cache = scope.caches.get(array)
         if self.is_result(array):
-            return frame.result(self._point(element.args, scope), scope.mask, array.position)
+            return frame.result(self.point(element.args, scope), scope.mask, array.position)
         if isinstance(cache, Registers):
             return cache.place(element, scope.steps)
         positions = [frame.lower(position, scope.at, scope.mask, scope.given).node for position in element.args]

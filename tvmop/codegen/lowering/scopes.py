@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tvmop.codegen.lowering.bounds import Key
 from tvmop.codegen.lowering.caches import Registers, Stack
 from tvmop.codegen.lowering.frame import Point
+from tvmop.codegen.lowering.interior import Interior
 from tvmop.codegen.lowering.nests import length
 from tvmop.codegen.lowering.totals import Totals, lanes_for
 from tvmop.ir.scalars.graph import Node
@@ -24,6 +25,7 @@ class Scope(NamedTuple):
     mask: Value = lift(True)  # the lanes that exist
     terms: Value = lift(True)  # the lanes that add to their totals. Others may too, if nothing reads those.
     tail: Value | None = None  # in the tail of a loop: which of a vector's steps its first lane has
+    interior: Interior | None = None  # if all the vector's lanes are in it
     totals: Mapping[Tensor, Totals] = {}
     caches: Mapping[Tensor, Registers | Stack] = {}
     visit: Callable[["Scope"], None] | None = None  # what a `visit` statement does

@@ -4,8 +4,8 @@ from functools import partial
 
 from tvmop.codegen.lowering import bounds, nests
 from tvmop.codegen.lowering.nests import Nest, axes_of, leaves, length, loop
-from tvmop.codegen.lowering.polynomials import Algebra
 from tvmop.ir.scalars.indices import axes_in, extent, from_linear, index, new_axis
+from tvmop.ir.scalars.polynomials import Algebra
 from tvmop.ir.tensors.statements import Statement, converted, flattened
 
 _SUMS_IN_FLIGHT = 8  # two FMA units with a latency of four cycles

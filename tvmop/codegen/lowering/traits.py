@@ -10,6 +10,7 @@ from tvmop.codegen.lowering.outlines import Loops, Outline, outline_of
 from tvmop.format import store
 from tvmop.format.tensor_abi import CUDA, MAX_LANES
 from tvmop.ir.scalars import graph, indices
+from tvmop.ir.tensors.fused import FusedStage
 from tvmop.ir.tensors.routine import Routine
 from tvmop.ir.tensors.statements import flattened
 from tvmop.schedules import families
@@ -30,14 +31,15 @@ def traits_of(job: Job, flavour: str, loops: Loops | None = None) -> Traits:
     vector, grains = (
         loops[1:] if loops else _of_default(shared_outline(job), families.on_cpu(job, flavour, _WIDEST_VECTOR))
     )
-    windows = [axis in job.source.reduced and is_short(axis) for axis in job.axes]  # never worth partial sums
-    grains = tuple(0 if is_window else grain for is_window, grain in zip(windows, grains, strict=True))
+    windows = [axis for axis in job.source.reduced if is_short(axis)]  # never worth partial sums
+    grains = tuple(0 if a in (*windows, *job.whole_axes) else grain for a, grain in zip(job.axes, grains, strict=True))
     return Traits(vector, grains, job.packed_along(None if vector is None else job.axes[vector], flavour))
 
 
 def shared_outline(job: Job) -> Outline:
     """A default schedule does not look at dtypes, so kernels that differ only in those share one."""
-    return outline_of(job.source)._replace(dtypes=("float32",) * len(job.outputs))
+    count = 1 if isinstance(job.source, FusedStage) else len(job.outputs)
+    return outline_of(job.source)._replace(dtypes=("float32",) * count)
 
 
 @cache

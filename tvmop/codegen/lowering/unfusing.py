@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from tvmop.codegen.lowering.nests import Nest, Path, axes_of, leaves, length, loop, nested
-from tvmop.codegen.lowering.polynomials import Algebra
 from tvmop.ir.scalars import graph, indices
 from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.indices import axes_in, extent, index, new_axis
+from tvmop.ir.scalars.polynomials import Algebra
 from tvmop.ir.tensors.statements import LOOPS, Statement, converted, nodes_in
 
 _PLAIN = ("for", "parallel")

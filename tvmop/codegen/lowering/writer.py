@@ -4,7 +4,7 @@ A loop stops at the edge of its box, and takes whole vectors before a masked tai
 edge repeat its last. Totals and small caches stay in registers.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import groupby
@@ -12,6 +12,7 @@ from itertools import groupby
 from tvmop.codegen.lowering import bounds, caches, nests, prefetch
 from tvmop.codegen.lowering.bounds import Edge, key
 from tvmop.codegen.lowering.frame import Frame, box_start, lanes_from
+from tvmop.codegen.lowering.interior import Interior
 from tvmop.codegen.lowering.memory import Memory
 from tvmop.codegen.lowering.nests import FALSE, TRUE, Nest, axes_of, leaves, length
 from tvmop.codegen.lowering.scopes import Scope
@@ -21,7 +22,7 @@ from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.indices import axes_in, from_linear, greatest, index, least
 from tvmop.ir.scalars.value import Value, lift, where
 from tvmop.ir.tensors.combiners import identity
-from tvmop.ir.tensors.statements import LOOPS, STEPPING, Statement, flattened
+from tvmop.ir.tensors.statements import LOOPS, STEPPING, Statement, flattened, nodes_in
 from tvmop.ir.tensors.totals import with_term
 from tvmop.schedules.job import BATCH
 
@@ -30,10 +31,10 @@ _STEPS_PER_POLL = 1 << 14
 
 
 class Writer:
-    def __init__(self, frame: Frame, nest: Nest, *, polls: bool = False) -> None:
+    def __init__(self, frame: Frame, nest: Nest, *, polls: bool = False, interior: Interior | None = None) -> None:
         """If it `polls`, it now and then returns if the call has been cancelled. A user's loops may be long."""
         self._frame, self._memory, self._polls = frame, Memory(frame), polls
-        self._layouts = caches.register_layouts(nest)
+        self._layouts, self._interior = caches.register_layouts(nest), interior
 
     def write(self, nest: Sequence[Statement], scope: Scope) -> None:
         for is_output, group in groupby(nest, lambda s: s.kind == "write" and self._memory.is_result(s.nodes[0].attr)):
@@ -104,7 +105,17 @@ class Writer:
         )
         inner = scope.moved(axis, lanes.positions)._replace(vector=axis, lanes=count, mask=lanes.mask)
         is_joined = any(own.reduction.joined is axis for own in scope.totals.values())
-        self.write(loop.body, inner._replace(terms=lanes.mask) if is_joined else inner)
+        inner = inner._replace(terms=lanes.mask) if is_joined else inner
+        if self._interior is None or scope.tail is not None:
+            self.write(loop.body, inner)
+            return
+        point = graph.find(nodes_in(loop.body), "point")[0].args
+        ends = [self._memory.point(point, scope.moved(axis, index(lane))) for lane in (0, count - 1)]
+        is_inside = indices.every(self._frame.lower(fact, at) for at in ends for fact in self._interior.facts)
+        with self._frame.when(is_inside):
+            self.write(loop.body, inner._replace(interior=self._interior))
+        with self._frame.when(~is_inside):
+            self.write(loop.body, inner)
 
     def _unrolled(self, loop: Statement, scope: Scope) -> None:
         (axis,) = loop.nodes
@@ -130,10 +141,17 @@ class Writer:
         if not self._can_narrow(loop, edge, scope):
             self._steps(loop, whole, count, inner, is_block=is_block)
             return
-        for position in frame.loop(whole * edge.step, least(room, count * edge.step), frame.native):
-            self.write(loop.body, inner.moved(axis, whole)._replace(tail=position - whole * edge.step))
+        first, last = whole * edge.step, least(room, count * edge.step)
+        if (known := [indices.literal(own.node) for own in (first, last)]).count(None) == 0:
+            positions: Iterable[Value] = map(index, range(*known, frame.native))  # whose masks are then constants
+        else:
+            positions = frame.loop(first, last, frame.native)
+        for position in positions:
+            self.write(loop.body, inner.moved(axis, whole)._replace(tail=position - first))
 
     def _steps(self, loop: Statement, start: Value, stop: Value, scope: Scope, *, is_block: bool) -> None:
+        if (start < stop).node is FALSE:
+            return
         if not is_block:
             for position in self._polled(loop, start, stop):
                 self.write(loop.body, scope.moved(loop.nodes[0], position))
@@ -222,9 +240,8 @@ class Writer:
     @staticmethod
     def _ignoring(statement: Statement, scope: Scope) -> Totals | None:
         """The totals under a guard, if all that it holds back is those that nothing will read."""
-        stores = [leaf for leaf, _ in leaves(statement.body)]
-        totals = scope.totals.get(stores[0].nodes[0].attr) if len(stores) == 1 else None
-        return totals if totals and totals.ignores(statement.nodes[0]) else None
+        found = [scope.totals.get(leaf.nodes[0].attr) for leaf, _ in leaves(statement.body)]
+        return found[0] if found and all(totals and totals.ignores(statement.nodes[0]) for totals in found) else None
 
     # Reductions
 

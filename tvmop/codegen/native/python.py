@@ -168,7 +168,7 @@ def _run(call: _Call) -> int:
         elif slot.origin != Origin.ABSENT and not slot.is_output and not _describe(call, i):
             return Status.BAD_SHAPES
     if prepared.allocates:
-        context.flags = INFERRING
+        context.flags = INFERRING | prepared.flags
         status = invoke(prepared.entry, context, call.arrays, prepared.options)
         if status != Status.DONE:
             return status

@@ -13,7 +13,7 @@ _TYPICAL_STEPS = 8
 def _usual_args(node: Node) -> tuple[Node, ...]:
     if node.op == "select" and node.args[0].op == "feature":
         return (node.args[2 if node.args[0].attr == "cuda" else 1],)
-    return () if node.op in ("load", "axis") else tuple(graph.eager_args(node))
+    return () if node.op in ("load", "axis", "size") else tuple(graph.eager_args(node))
 
 
 @lru_cache(maxsize=1024)

@@ -1,6 +1,6 @@
 """Index arithmetic. These nodes join the scalar graph, and are all int64.
 
-size       the dimension named `attr`, known when the op is called
+size       the dimension named `attr`, known when the op is called. Its arguments, if any, are its least and a typical value.
 option     an integer keyword, likewise; it may be negative
 axis       runs from 0 to its argument
 """
@@ -19,6 +19,7 @@ from tvmop.ir.scalars.value import Value, lift, native, where
 
 Linear = dict[Node | None, int]  # a coefficient for each term that is not a sum; None keys the constant
 serial = count().__next__
+_ANY_SIZE = 8
 
 
 def index(operand: Any) -> Value:
@@ -36,6 +37,22 @@ def nodes_of(operands: Iterable[Any]) -> tuple[Node, ...]:
 
 def size(name: str | int) -> Node:
     return graph.constant(name, "int64") if isinstance(name, int) else graph.make("size", "int64", attr=name)
+
+
+def expected_size(name: str, least: int, typical: int) -> Node:
+    return graph.make("size", "int64", size(least), size(typical), attr=name)
+
+
+@lru_cache(maxsize=1 << 12)
+def typical(node: Node) -> int:
+    """A guess at an expression of sizes, which may decide speed but never a result."""
+    guesses = {own: own.args[1] if own.args else size(_ANY_SIZE) for own in graph.find([node], "size", "option")}
+    (found,) = graph.substitute([node], guesses)
+    return max(1, int(found.value)) if found.op == "constant" else _ANY_SIZE
+
+
+def literal(node: Node) -> int | None:
+    return int(node.value) if node.op == "constant" else None
 
 
 def new_axis(extent: Any) -> Node:

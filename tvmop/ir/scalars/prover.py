@@ -69,7 +69,7 @@ def _properties(term: Node) -> list[Value]:
     value, args = index(term), list(map(Value, term.args))
     match term.op:
         case "size":
-            return [value >= 0]
+            return [value >= (args[0] if args else 0)]
         case "axis":
             return [inside(value, args[0])]
         case "bounded":

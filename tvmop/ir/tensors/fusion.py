@@ -1,7 +1,8 @@
 """Decides which tensors are stored. The others are computed where they are read."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from tvmop.ir.scalars import graph, indices
 from tvmop.ir.scalars.cost import cost
@@ -12,6 +13,8 @@ from tvmop.ir.tensors.routine import Routine, by_products
 from tvmop.ir.tensors.tensor import Stage, Tensor
 
 _CHEAP, _FEW_SITES = 8, 3
+# Whether a tensor is worth computing again at all these loads, each in its stage, beyond those that always are.
+Repeats = Callable[[Tensor, Sequence[tuple[Any, Node]]], bool]
 
 
 def fuse_program(program: Program) -> dict[Tensor, Tensor]:
@@ -22,14 +25,14 @@ def fuse_program(program: Program) -> dict[Tensor, Tensor]:
     return dict(zip(wanted, merging.merge(fused[: len(outputs)], len(gradients), fused[len(outputs) :]), strict=True))
 
 
-def fuse(outputs: Sequence[Tensor]) -> list[Tensor]:
+def fuse(outputs: Sequence[Tensor], repeats: Repeats = lambda *_: False) -> list[Tensor]:
     """The same outputs, from routines and from stages with one value each."""
     outputs = without_rules(outputs, {})
     if found_anyway := by_products(tensor.walk(outputs)):
         outputs = without_rules(outputs, found_anyway)
     ordered = list(tensor.walk(outputs))
     done = {owner: owner for owner in ordered if owner.source is None}
-    for owner, source in reversed(_stored(ordered, set(outputs)).items()):
+    for owner, source in reversed(_stored(ordered, set(outputs), repeats).items()):
         if owner in done:
             continue
         if source is owner.source and all(done[read] is read for read in source.inputs):
@@ -42,14 +45,14 @@ def fuse(outputs: Sequence[Tensor]) -> list[Tensor]:
     return [done[output] for output in outputs]
 
 
-def _stored(ordered: Sequence[Tensor], outputs: set[Tensor]) -> dict[Tensor, Stage | Routine]:
+def _stored(ordered: Sequence[Tensor], outputs: set[Tensor], repeats: Repeats) -> dict[Tensor, Stage | Routine]:
     """The tensors that are kept, last first, each with a source that has taken in the others."""
     sources: dict[Tensor, Stage | Routine] = {}
     readers: dict[Tensor, dict[Tensor, None]] = defaultdict(dict)
     for owner in reversed(ordered):
         old = {reader: sources[reader] for reader in readers[owner] if owner in sources[reader].inputs}
         new = {} if owner.source is None else {owner: _own_source(owner)}
-        if owner not in outputs and _should_inline(owner, list(old.values())):
+        if owner not in outputs and _should_inline(owner, list(old.values()), repeats):
             inlined = {reader: _inline(owner, source) for reader, source in old.items()}
             if all(_stays_modest(reader, old[reader], source) for reader, source in inlined.items()):
                 new = inlined
@@ -73,7 +76,7 @@ def _stays_modest(reader: Tensor, old: Stage | Routine, new: Stage | Routine) ->
     return over <= 0 or over <= splitting.excess(reader, old)
 
 
-def _should_inline(owner: Tensor, readers: list[Stage | Routine]) -> bool:
+def _should_inline(owner: Tensor, readers: list[Stage | Routine], repeats: Repeats) -> bool:
     stage = _own_source(owner)
     if not isinstance(stage, Stage) or stage.combiner is not None or stage.domain != owner.batch:
         return False
@@ -85,6 +88,8 @@ def _should_inline(owner: Tensor, readers: list[Stage | Routine]) -> bool:
     if any(isinstance(reader, Routine) for reader in readers):
         return False
     sites = [(reader, load) for reader in readers for load in graph.find(reader.nodes, "load") if load.attr is owner]
+    if repeats(owner, sites):
+        return True
     if any(_is_reused(reader, load) for reader, load in sites):
         return False
     return len(sites) <= (_FEW_SITES if cost((stage.value,)) <= _CHEAP else 1)

@@ -136,10 +136,12 @@ def remade(
     tensors: dict[Tensor, Tensor],
     leading: tuple[Node, ...] = (),
     sizes: dict[Node, Node] | None = None,
+    *,
+    keeps_domain: bool = False,
 ) -> dict[Tensor, Tensor]:
     """What becomes of `old` and its siblings, if `source` computes them from `tensors`, with more leading axes.
 
-    With `sizes` it moves to another op, in which its batch is that of its new inputs.
+    With `sizes` it moves to another op, in which its batch is that of its new inputs, unless it `keeps_domain`.
     """
 
     def shape_of(core: Shape, axes: tuple[Node, ...]) -> Shape:
@@ -161,7 +163,7 @@ def remade(
     def convert(nodes: Sequence[Node]) -> tuple[Node, ...]:
         return graph.rewrite(nodes, rule, sizes)
 
-    domain = source.domain if sizes is None else tensor.batch_of(tensors[t] for t in source.inputs)
+    domain = source.domain if sizes is None or keeps_domain else tensor.batch_of(tensors[t] for t in source.inputs)
     if isinstance(source, Routine):
         axes, statements = (*leading, *convert(source.axes)), converted(source.statements, convert)
         new = replace(source, axes=axes, statements=statements, arrays=tuple(arrays.values()), domain=domain)

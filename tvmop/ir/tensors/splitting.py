@@ -14,6 +14,7 @@ from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.indices import extent, index
 from tvmop.ir.scalars.value import Value
 from tvmop.ir.tensors import tensor
+from tvmop.ir.tensors.fused import FusedStage
 from tvmop.ir.tensors.program import not_negative, remade, rewritten
 from tvmop.ir.tensors.routine import Routine
 from tvmop.ir.tensors.statements import Builder
@@ -28,8 +29,11 @@ def count_nodes(source: Stage | Routine) -> int:
 
 def excess(owner: Tensor, source: Stage | Routine) -> int:
     """By how many words the CPU kernel that computes `owner` is over the limit. A GPU has room for any that is not."""
-    results = source.results if isinstance(source, Routine) else len(source.values)
-    arrays = source.arrays if isinstance(source, Routine) else (owner,) * results
+    if isinstance(source, Routine):
+        arrays, results = source.arrays, source.results
+    else:
+        arrays = source.outputs if isinstance(source, FusedStage) else (owner,) * len(source.values)
+        results = len(arrays)
     sizes = [size for array in (*arrays, *source.inputs) for size in array.shape]
     scalars = graph.find([*source.nodes, *sizes], "size", "option")
     fixed = len(tensor_abi.Header._fields) + len(scalars) + len(tensor_abi.CpuAxis._fields) * (1 + len(source.axes))

@@ -93,7 +93,9 @@ class Binding:
                 yield name, placed, pattern
 
     def _read_keywords(self, interface: Interface) -> None:
-        for name, is_size in integer_keywords(interface).items():
+        keywords = integer_keywords(interface)
+        self.size_keywords = [name for name, is_size in keywords.items() if is_size]
+        for name, is_size in keywords.items():
             checked_integer(name, self.options[name], is_size=is_size)
 
     def _check_named_leading_axes(self) -> None:

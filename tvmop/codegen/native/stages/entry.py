@@ -7,7 +7,7 @@ from typing import cast
 from tvmop.codegen.native import contexts
 from tvmop.codegen.native.elementwise.copies import copy
 from tvmop.codegen.native.language import address, local, local_array, native
-from tvmop.codegen.native.stages import binding, grouping, selection, storage
+from tvmop.codegen.native.stages import binding, grouping, selection, specialisations, storage
 from tvmop.codegen.native.stages.groups import run_group
 from tvmop.codegen.native.stages.state import (
     RECOMPUTED,
@@ -21,7 +21,7 @@ from tvmop.codegen.native.stages.state import (
     words,
 )
 from tvmop.codegen.native.stages.tables import ProgramTable
-from tvmop.format.abi import INFERRING, MAX_RANK, SAVED, UNCHECKED, Array, Context, Status
+from tvmop.format.abi import DECLINING, INFERRING, MAX_RANK, SAVED, UNCHECKED, Array, Context, Status
 from tvmop.format.structs import Byte, Pointer
 
 _STACK_ARENA = 12 << 10  # bytes
@@ -55,11 +55,19 @@ def _bind_and_run(call: Call, options: Pointer[int]) -> int:
     for number in range(program.reduced_count):
         if call.sizes[program.reduced[number]] <= 0:
             return run_program(program.default, call.context, call.arrays, options)
+    if program.declines_large and call.context.flags & DECLINING and specialisations.is_large(call):
+        return Status.DECLINED
     if call.context.flags & INFERRING:
         return Status.DONE if binding.infer(call) else Status.BAD_SHAPES
     if not binding.outputs_fit(call):
         return Status.BAD_SHAPES
     binding.merge_leading_axes(call)
+    if program.specialisation_count and specialisations.is_large(call):
+        own = specialisations.first_suitable(call)
+        if own:
+            return run_program(own.program, call.context, specialisations.arrays_for(call, own), options)
+    if program.declines_all:
+        return Status.DECLINED
     selection.select_stages(call)
     selection.choose_lanes(call)
     storage.use_callers_arrays(call)

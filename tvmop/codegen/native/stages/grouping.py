@@ -20,6 +20,7 @@ from tvmop.codegen.native.stages.state import (
     use_count,
     used,
 )
+from tvmop.format.structs import WORD
 from tvmop.format.tile_abi import MIN_TASKS, TASK_WORK
 
 ENOUGH_TASKS = 32
@@ -29,6 +30,7 @@ _LONGEST_TASK = 1 << 32  # Ctrl-C is heard between tiles
 _ENOUGH_BLOCKS = 8
 _BLOCK_LIMIT, _LARGE_TENSOR = 1 << 20, 4 << 20  # bytes
 _FREE_PARTS, _MOST_PARTS = 1 << 16, 1 << 23  # bytes
+_WORK_PER_BYTE = 64  # of parts, in a group whose tiles each add to all of theirs
 
 
 @native
@@ -41,8 +43,12 @@ def task_count(work: int) -> int:
 @native
 def affordable_copies(call: Call, stage: Stage) -> int:
     """How many private copies of its result stay small beside its work."""
-    room = min(max(_FREE_PARTS, times(stage.items, stage.points) // 2), _MOST_PARTS)
-    return max(1, room // max(1, times(8, size_of(operand(call, stage, 0).array))))
+    room, size = times(stage.items, stage.points) // 2, 0
+    if stage.table.tile:
+        room = times(stage.items, stage.work) // _WORK_PER_BYTE
+    for position in range(stage.table.summed_count):
+        size += min(size_of(operand(call, stage, position).array), _MOST_PARTS)
+    return max(1, min(max(_FREE_PARTS, room), _MOST_PARTS) // max(1, WORD * size))
 
 
 @native
@@ -58,6 +64,8 @@ def _least_block(call: Call) -> int:
 
 @native
 def _can_share_a_pass(call: Call, stage: Stage) -> bool:
+    if stage.table.tile:
+        return True
     if stage.is_in_library or call.stage_count == 1:
         return False
     tasks, written = task_count(times(stage.items, stage.work)), 0

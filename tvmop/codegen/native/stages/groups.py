@@ -13,6 +13,7 @@ from tvmop.codegen.native.stages.selection import library_arrays
 from tvmop.codegen.native.stages.state import (
     CONVERTED,
     IN_MEMORY,
+    LINE,
     RECOMPUTED,
     Call,
     Stage,
@@ -33,6 +34,7 @@ from tvmop.format.structs import WORD, Struct
 from tvmop.format.tensor_abi import MAX_LANES
 
 _JOIN_WORDS = 32
+_ALIASING = 1024  # bytes between rows that crowd a few sets of the cache
 
 
 class Join(Struct):
@@ -64,10 +66,13 @@ def run_group(call: Call, first: int, end: int) -> int:
     status = _run_tasks(group)
     for number in range(group.stage_count):
         stage = group.stages[number]
-        if stage.parts:
-            if status == Status.DONE:
-                _join(call, stage)
-            release(call, stage.parts.data, times(stage.part_bytes, group.parts))
+        for position in range(stage.table.summed_count):
+            result = operand(call, stage, position)
+            if result.parts:
+                if status == Status.DONE:
+                    _join(call, stage, result)
+                release(call, result.parts.data, times(result.part_bytes, group.parts))
+                result.parts = cast(Array, 0)
     return status
 
 
@@ -108,8 +113,10 @@ def _run_tasks(group: Group) -> int:
     call, count = group.call, group.bands * group.parts
     _lay_out_scratch(group)
     for number in range(group.stage_count):
-        if not _make_parts(group, group.stages[number]):
-            return Status.NO_MEMORY
+        stage = group.stages[number]
+        for position in range(stage.table.summed_count):
+            if not _make_parts(group, stage, operand(call, stage, position)):
+                return Status.NO_MEMORY
     heap_bytes = times(group.scratch_bytes, 1 if count == 1 else contexts.thread_count(call.context))
     if group.scratch_bytes > tasks.STACK_SCRATCH:
         group.heap = allocate(call, heap_bytes, False)
@@ -152,8 +159,10 @@ def _lay_out_tile(group: Group, tensor: Tensor) -> int:
     stride *= lanes if call.is_across else 1
     for axis in range(tensor.table.rank - 1, -1, -1):
         array.strides[call.rank + axis] = stride
-        size = array.shape[call.rank + axis] if group.p == NONE else group.axes[group.n if axis else group.p].size
-        stride = times(stride, max(1, size))
+        along = tiling.tile_axis(group, tensor, axis)
+        stride = times(stride, max(1, array.shape[call.rank + axis] if along == NONE else group.axes[along].size))
+        if tensor.table.tile_axes and not stride % _ALIASING:
+            stride += LINE
     if call.is_across:
         return stride
     array.strides[call.lanes] = stride
@@ -161,15 +170,14 @@ def _lay_out_tile(group: Group, tensor: Tensor) -> int:
 
 
 @native
-def _make_parts(group: Group, stage: Stage) -> bool:
-    """Sums over the batch are always kept apart, in float64. Returns false if there is no memory."""
+def _make_parts(group: Group, stage: Stage, result: Tensor) -> bool:
+    """Sums over the batch or a tile axis are always kept apart, in float64. Returns false if there is no memory."""
     call = group.call
-    stage.is_adding = stage.sums_batch and not stage.table.scatters
+    stage.is_adding = tiling.is_shared(group, stage) if stage.table.tile else stage.sums_batch and not stage.table.scatters
     if not stage.is_adding and (group.parts == 1 or not tiling.is_shared(group, stage)):
         return True
-    result = operand(call, stage, 0)
     itemsize = WORD if stage.is_adding else result.table.itemsize
-    parts = stage.parts = new_array(
+    parts = result.parts = new_array(
         call, result.array.ndim, DTYPE_CODES["float64"] if stage.is_adding else result.table.dtype
     )
     for axis in range(parts.ndim):
@@ -177,17 +185,17 @@ def _make_parts(group: Group, stage: Stage) -> bool:
         parts.strides[axis] = result.array.strides[axis] // result.table.itemsize * itemsize
     size = times(size_of(parts), itemsize)
     lanes = group.axes[call.lanes].size if tiling.sums_lanes(call, stage) else 1
-    stage.lane_bytes = size if tiling.sums_lanes(call, stage) else 0
-    stage.part_count, stage.part_bytes = group.parts * lanes, times(size, lanes)
-    parts.data = allocate(call, times(stage.part_bytes, group.parts), stage.is_adding or stage.table.scatters)
+    result.lane_bytes = size if tiling.sums_lanes(call, stage) else 0
+    result.part_count, result.part_bytes = group.parts * lanes, times(size, lanes)
+    parts.data = allocate(call, times(result.part_bytes, group.parts), stage.is_adding or stage.table.scatters)
     return parts.data != 0
 
 
 @native
-def _join(call: Call, stage: Stage) -> None:
+def _join(call: Call, stage: Stage, result: Tensor) -> None:
     join = local(Join)
     join.table = stage.table.join_sums if stage.is_adding else stage.table.join_parts
-    join.parts, join.count, join.target = stage.parts, stage.part_count, operand(call, stage, 0).array
+    join.parts, join.count, join.target = result.parts, result.part_count, result.array
     join.size, grain = size_of(join.target), join.table.kernel.grains[1] or 1
     pieces = max(1, min(task_count(join.size * join.count * join.table.cost), join.size // grain))
     join.share = ceil_div(ceil_div(join.size, pieces), grain) * grain

@@ -151,9 +151,14 @@ def has_own_dtype(tensor: Tensor, array: Array) -> bool:
 
 
 @native
-def is_packed(call: Call, array: Array) -> bool:
-    axis = call.lanes if call.is_across else array.ndim - 1
-    return array.strides[axis] == ITEM_SIZES[array.dtype] or array.shape[axis] == 1 or not size_of(array)
+def is_packed(call: Call, array: Array, rank: int) -> bool:
+    """Whether so many of its last dimensions are dense, or its lanes if vectors lie across the batch."""
+    last, stride = call.lanes if call.is_across else array.ndim - 1, ITEM_SIZES[array.dtype]
+    for axis in range(last, last - rank, -1):
+        if array.strides[axis] != stride and array.shape[axis] != 1:
+            return not size_of(array)
+        stride *= array.shape[axis]
+    return True
 
 
 @native
@@ -164,7 +169,7 @@ def choose_kernel(call: Call, stage: Stage) -> KernelTable:
     for position in range(table.operand_count if table.strided and not call.is_across else 0):
         tensor = operand(call, stage, position)
         array = tensor.given or tensor.target
-        if table.along.packed[position] and array and has_own_dtype(tensor, array) and not is_packed(call, array):
+        if table.along.packed[position] and array and has_own_dtype(tensor, array) and not is_packed(call, array, 1):
             if times(size_of(array), tensor.table.itemsize) > _WORTH_COPYING:
                 return table.strided
     return table.along

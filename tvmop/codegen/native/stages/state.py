@@ -36,6 +36,10 @@ class Tensor(Struct):
     has_guest: bool
     memory: int  # that was allocated for it
     scratch_offset: int
+    parts: Array  # where its writer's tasks write instead, if several of them share it
+    part_count: int
+    part_bytes: int
+    lane_bytes: int  # between the parts of neighbouring lanes
     # The last groups to have dealt with it, so that each does so once.
     counted_in: int
     remade_in: int
@@ -55,10 +59,6 @@ class Stage(Struct):
     sums_batch: bool
     group: int
     workspace_offset: int
-    parts: Array  # where its tasks write instead, if several of them share a result
-    part_count: int
-    part_bytes: int
-    lane_bytes: int  # between the parts of neighbouring lanes
     is_adding: bool
 
 
@@ -95,9 +95,9 @@ def words(call: Call, count: int) -> Pointer[int]:
 @native
 def arena_bytes(program: ProgramTable, rank: int) -> int:
     array = Array.byte_count() + 2 * WORD * (rank + program.most_axes)
-    tensors = program.tensor_count * (Tensor.byte_count() + array + WORD)
-    stages = program.stage_count * (Stage.byte_count() + array + WORD)
-    arrays = program.array_count * (array + WORD) + 2 * program.library_operands * Array.byte_count()
+    tensors = program.tensor_count * (Tensor.byte_count() + 2 * array + WORD)
+    stages = program.stage_count * (Stage.byte_count() + WORD)
+    arrays = program.array_count * (array + Array.byte_count() + WORD) + 2 * program.library_operands * Array.byte_count()
     return tensors + stages + arrays + WORD * (program.size_count + program.set_count + 4 * rank)
 
 

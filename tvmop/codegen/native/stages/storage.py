@@ -47,7 +47,7 @@ def use_callers_arrays(call: Call) -> None:
         if not (tensor.is_needed and array):
             continue
         is_readable = has_own_dtype(tensor, array)
-        is_awkward = not is_readable or (call.is_across and not is_packed(call, array))
+        is_awkward = not is_readable or (call.is_across and not is_packed(call, array, 1))
         if tensor.given and is_awkward and is_large_rows(tensor):
             tensor.place = CONVERTED
         elif is_readable:
@@ -59,7 +59,7 @@ def use_callers_arrays(call: Call) -> None:
         stage = call.stages[number]
         for position in range(0 if stage.is_in_library else stage.table.operand_count):
             tensor = operand(call, stage, position)
-            if stage.kernel.packed[position] and tensor.place == IN_MEMORY and not is_packed(call, tensor.array):
+            if tensor.place == IN_MEMORY and not is_packed(call, tensor.array, stage.kernel.packed[position]):
                 tensor.target, tensor.is_ready = cast(Array, 0), False
                 _make_temporary(call, tensor)
 
@@ -105,7 +105,7 @@ def place_the_rest(call: Call) -> None:
 def _place(call: Call, tensor: Tensor, number: int) -> None:
     stage = call.stages[number]
     is_local = tensor.first_group == tensor.last_group and not tensor.is_result and not is_alone(call, number)
-    if is_local and not stage.table.scatters and not stage.sums_batch:
+    if tensor.table.tile_axes or (is_local and not (stage.table.tile or stage.table.scatters or stage.sums_batch)):
         tensor.place = IN_SCRATCH
     elif _borrow(call, tensor, stage):
         tensor.place = IN_MEMORY
@@ -130,7 +130,7 @@ def _borrow(call: Call, tensor: Tensor, writer: Stage) -> bool:
     for position in range(last.table.operand_count):
         is_replaced |= last.table.in_place[position] and operand(call, last, position) is tensor
     host = operand(call, last, 0)
-    if not is_replaced or host.place != IN_MEMORY or host.has_guest or not is_packed(call, host.array):
+    if not is_replaced or host.place != IN_MEMORY or host.has_guest or not is_packed(call, host.array, 1):
         return False
     if host.table.dtype != tensor.table.dtype or host.array.ndim != tensor.array.ndim:
         return False

@@ -19,6 +19,7 @@ class TensorTable(Struct):
     shape: Pointer[Size]
     batch: int  # the set of arguments whose leading axes it has
     is_rows: bool  # a matrix whose element (p, n) is touched only at point (p, n), so it can be made a tile at a time
+    tile_axes: Pointer[int]  # if it stays within a group that has tile axes: for each dimension, one of those or NONE
 
 
 class KernelTable(Struct):
@@ -27,7 +28,7 @@ class KernelTable(Struct):
     function: int
     vector: int  # the axis along which its lanes lie, or NONE
     grains: Pointer[int]  # for each axis, the least that is worth a task, or 0 if it may not be cut
-    packed: Pointer[bool]  # for each operand, whether its elements must be neighbours along the vectors
+    packed: Pointer[int]  # for each operand, how many of its last dimensions must be dense; or 1 for across the batch
 
 
 class JoinTable(Struct):
@@ -48,8 +49,16 @@ class LibraryTable(Struct):
     reads: Pointer[int]
 
 
+class TileTable(Struct):
+    rank: int
+    axes: Pointer[int]  # the stage's own, for each of the group's
+    grains: Pointer[int]
+    point_bytes: Size  # of all the group's tensors, for one step of each of those axes
+
+
 class StageTable(Struct):
     write_count: int
+    summed_count: int  # of the first of those, which several tasks may add to
     operand_count: int
     operands: Pointer[int]  # the tensors that it writes, then those that it reads
     in_place: Pointer[bool]  # for each operand, whether it is read only where the result is written
@@ -60,6 +69,7 @@ class StageTable(Struct):
     extents: Pointer[Size]
     shared: Pointer[bool]  # for each axis, whether points along it may go to one element
     row_axes: Pointer[int]  # the axes p and n of `TensorTable.is_rows`, each NONE if it has none
+    tile: TileTable  # if the fuser has given its group axes to be cut along
     is_pointwise: bool
     scatters: bool
     cost: Size  # per point
@@ -97,6 +107,25 @@ class CheckTable(Struct):
     message: Pointer[Byte]
 
 
+class RangeTable(Struct):
+    size: Size
+    least: int
+    most: int
+
+
+class SpecialisationTable(Struct):
+    """A class of calls (see tvmop.format.specialisation), and its program. A pattern has a bit for each argument."""
+
+    range_count: int
+    ranges: Pointer[RangeTable]
+    pattern_count: int
+    patterns: Pointer[int]
+    items: RangeTable
+    lifts: bool
+    saved: Pointer[bool]  # for each array, whether it is a result that the program reads
+    program: ProgramTable
+
+
 class ProgramTable(Struct):
     evaluate: int  # evaluate(sizes) fills in the rest from the first `named_count`
     size_count: int
@@ -124,3 +153,11 @@ class ProgramTable(Struct):
     reduced_count: int
     reduced: Pointer[Size]
     default: ProgramTable
+    # Large calls may have programs of their own.
+    points: Size  # for one item of the batch
+    argument_count: int
+    arguments: Pointer[int]  # the input that each of the op's arguments is, or NONE
+    specialisation_count: int
+    specialisations: Pointer[SpecialisationTable]
+    declines_large: bool  # a call that is DECLINING, if none suits it, so that one can be compiled
+    declines_all: bool  # any call that none suits, since it has no stages

@@ -9,7 +9,7 @@ from tvmop.codegen.native.elementwise.copies import convert_tile
 from tvmop.codegen.native.language import address, invoke, local, local_array, native
 from tvmop.codegen.native.stages.state import IN_MEMORY, LINE, Stage, Tensor, extent, operand
 from tvmop.codegen.native.stages.tables import NONE
-from tvmop.codegen.native.stages.tiling import Group
+from tvmop.codegen.native.stages.tiling import Group, own_axis, tile_axis
 from tvmop.format.abi import MAX_RANK, PRESENT, Array
 from tvmop.format.structs import Byte, Pointer, Struct
 from tvmop.format.tensor_abi import MAX_WORDS, CpuAxis, Header
@@ -61,7 +61,10 @@ def _locate(group: Group, tile: Tile, shared: bool, index: int) -> None:
 def _group_axis(group: Group, stage: Stage, axis: int) -> int:
     """The group's axis for one of a stage's, or NONE if the stage takes that whole."""
     if stage.group == group.number:
-        return group.call.rank + axis if group.stage_count == 1 else NONE
+        for number in range(group.call.rank, group.axis_count):
+            if own_axis(stage, number - group.call.rank) == axis:
+                return number
+        return NONE
     return group.p if axis == stage.table.row_axes[0] else group.n if axis == stage.table.row_axes[1] else NONE
 
 
@@ -78,11 +81,11 @@ def _call_kernel(group: Group, tile: Tile, stage: Stage) -> None:
         words = _put_range(words, group, tile, _group_axis(group, stage, axis), extent(call, stage, axis))
     for position in range(table.operand_count):
         tensor = operand(call, stage, position)
-        array = stage.parts if position == 0 and stage.parts else tensor.array
+        array = tensor.parts or tensor.array
         words[0], words[1] = _origin(group, tile, tensor, array), array.strides[call.lanes]
-        if array is stage.parts:
-            words[0] += tile.part * stage.part_bytes - tile.starts[call.lanes] * stage.lane_bytes
-            words[1] = stage.lane_bytes or words[1]
+        if tensor.parts:
+            words[0] += tile.part * tensor.part_bytes - tile.starts[call.lanes] * tensor.lane_bytes
+            words[1] = tensor.lane_bytes or words[1]
         for axis in range(tensor.table.rank):
             words[2 + axis] = array.strides[call.rank + axis]
         words += 2 + tensor.table.rank
@@ -112,9 +115,10 @@ def _origin(group: Group, tile: Tile, tensor: Tensor, array: Array) -> int:
             start += 0 if axis == call.lanes else tile.starts[axis] * array.strides[axis]
         return start
     start = tile.scratch + tensor.scratch_offset - tile.starts[call.lanes] * array.strides[call.lanes]
-    if group.p == NONE:
-        return start
-    return start - tile.starts[group.p] * array.strides[call.rank] - tile.starts[group.n] * array.strides[call.rank + 1]
+    for dimension in range(tensor.table.rank):
+        axis = tile_axis(group, tensor, dimension)
+        start -= 0 if axis == NONE else tile.starts[axis] * array.strides[call.rank + dimension]
+    return start
 
 
 @native

@@ -1,7 +1,7 @@
 """Cuts a group into tiles, and deals the tiles out to tasks.
 
-A group's axes are the call's leading axes and then, if it has one stage, that stage's own. Tasks in different *bands*
-never write the same element. Those in one band do, so each has a *part* of the result to itself.
+A group's axes are the call's leading axes, and then its tile axes or else, if it has one stage, that stage's own. Tasks
+in different *bands* never write the same element. Those in one band do, so each has a *part* of the result to itself.
 """
 
 from __future__ import annotations
@@ -9,12 +9,14 @@ from __future__ import annotations
 from tvmop.codegen.native.arithmetic import times
 from tvmop.codegen.native.language import ceil_div, native
 from tvmop.codegen.native.stages.grouping import ACROSS_BLOCK, ENOUGH_TASKS, affordable_copies, task_count
-from tvmop.codegen.native.stages.state import Call, Stage, extent, operand
+from tvmop.codegen.native.stages.state import Call, Stage, Tensor, extent, operand
 from tvmop.codegen.native.stages.tables import NONE
 from tvmop.format.structs import Pointer, Struct
 from tvmop.format.tensor_abi import MAX_LANES
 
 _BLOCK_BYTES = 96 << 10  # of all that a block of the batch touches, so that it stays in the second-level cache
+_TILE_BYTES, _HUGE_TILE = 128 << 10, 4 << 20  # likewise for a tile along the fuser's axes
+_LEAST_GRAIN = 16  # the widest vector of such a tile
 _ROW_TILE = 1 << 16  # elements of a matrix that is made a tile at a time
 _LEAST_LANES = 128  # of such a tile, across the batch. Fewer waste cache lines, and more leave more parts to join.
 
@@ -63,10 +65,25 @@ def is_summed_along(call: Call, stage: Stage, axis: int) -> bool:
 @native
 def is_shared(group: Group, stage: Stage) -> bool:
     """Whether tiles may meet in its result."""
-    for axis in range(stage.table.axis_count if group.stage_count == 1 else 0):
-        if stage.table.shared[axis]:
+    for number in range(group.axis_count - group.call.rank):
+        if stage.table.shared[own_axis(stage, number)]:
             return True
     return stage.sums_batch
+
+
+@native
+def own_axis(stage: Stage, number: int) -> int:
+    """The stage's axis for one of its group's, counted from after the leading axes."""
+    return stage.table.tile.axes[number] if stage.table.tile else number
+
+
+@native
+def tile_axis(group: Group, tensor: Tensor, dimension: int) -> int:
+    """The group's axis along which a dimension in scratch memory has only a tile, or NONE."""
+    if tensor.table.tile_axes:
+        number = tensor.table.tile_axes[dimension]
+        return NONE if number == NONE else group.call.rank + number
+    return NONE if group.p == NONE else group.n if dimension else group.p
 
 
 @native
@@ -75,7 +92,9 @@ def cut(group: Group, work: int) -> None:
     call, first = group.call, group.stages[0]
     _list_axes(group)
     lanes = group.axes[call.lanes]
-    if group.stage_count > 1:
+    if first.table.tile:
+        _fit_tile_to_cache(group, call.sizes[first.table.tile.point_bytes])
+    elif group.stage_count > 1:
         _fit_block_to_cache(group, lanes)
     for number in range(group.stage_count):
         if sums_lanes(call, group.stages[number]):
@@ -95,7 +114,8 @@ def cut(group: Group, work: int) -> None:
 @native
 def _list_axes(group: Group) -> None:
     call, first = group.call, group.stages[0]
-    group.axis_count = call.rank + (first.table.axis_count if group.stage_count == 1 else 0)
+    tile = first.table.tile
+    group.axis_count = call.rank + (tile.rank if tile else first.table.axis_count if group.stage_count == 1 else 0)
     for number in range(call.rank):
         axis = group.axes[number]
         axis.extent = call.batch[number] if first.span >> number & 1 else 1
@@ -105,8 +125,12 @@ def _list_axes(group: Group) -> None:
             axis.is_shared |= is_summed_along(call, group.stages[member], number)
     for number in range(group.axis_count - call.rank):
         axis = group.axes[call.rank + number]
-        axis.extent, axis.grain = extent(call, first, number), first.kernel.grains[1 + number]
-        axis.size, axis.is_shared = max(1, axis.extent), first.table.shared[number]
+        axis.extent = extent(call, first, own_axis(first, number))
+        axis.size, axis.is_shared = max(1, axis.extent), False
+        axis.grain = tile.grains[number] if tile else first.kernel.grains[1 + number]
+        for member in range(group.stage_count):
+            stage = group.stages[member]
+            axis.is_shared |= stage.table.shared[own_axis(stage, number)]
 
 
 @native
@@ -133,6 +157,22 @@ def _fit_block_to_cache(group: Group, lanes: Axis) -> None:
     else:  # a routine has an item in each lane, and short blocks of other stages would waste theirs
         lanes.grain = MAX_LANES if call.sizes[group.stages[0].table.workspace] or items >= 4 * MAX_LANES else 1
     lanes.size = min(lanes.size, max(1, items // lanes.grain) * lanes.grain)
+
+
+@native
+def _fit_tile_to_cache(group: Group, point_bytes: int) -> None:
+    """Inner axes stay whole as long as they can. If even the least tile is huge, memory matters more than grains."""
+    least = max(1, point_bytes)
+    for number in range(group.call.rank, group.axis_count):
+        axis = group.axes[number]
+        if times(least, axis.grain) > _HUGE_TILE:
+            axis.grain = min(axis.grain, _LEAST_GRAIN)
+        least = times(least, min(axis.grain, axis.size))
+    for number in range(group.axis_count - 1, -1, -1):
+        axis = group.axes[number]
+        grain, grains = min(max(1, axis.grain), axis.size), max(1, _TILE_BYTES // least)
+        axis.size = min(axis.size, times(grain, grains))
+        least = times(least, ceil_div(axis.size, grain))
 
 
 @native
@@ -175,7 +215,7 @@ def _divide(group: Group, shared: bool, wanted: int) -> int:
 @native
 def _count_tiles(group: Group) -> None:
     group.band_tiles = group.part_tiles = 1
-    adds = group.stages[0].table.scatters
+    adds = group.stages[0].table.scatters or bool(group.stages[0].table.tile)
     for number in range(group.axis_count):
         axis = group.axes[number]
         # A stage's own axis has one tile even if it is empty, in which a reduction writes its identity.

@@ -71,15 +71,19 @@ class Algebra:
             new = graph.remake(old, args)
             if new is old or new.dtype != "int64":
                 return new
-            if new.op in ("floordiv", "floormod") and (divisor := self._of(new.args[1])):
-                quotient, remainder = _long_division(self._of(new.args[0]), divisor)
-                if self._is_digits_below(remainder, divisor):
-                    return self._node(quotient if new.op == "floordiv" else remainder)
-                rest = graph.remake(new, [self._node(remainder), new.args[1]])
-                return self._node(_sum(quotient, self._of(rest))) if new.op == "floordiv" else rest
-            return self._node(self._of(new))
+            return self.divided(new) if new.op in ("floordiv", "floormod") else self._node(self._of(new))
 
         return graph.rewrite(roots, rule, replacements)
+
+    def divided(self, division: Node) -> Node:
+        """A quotient or a remainder, with the whole multiples of the divisor taken out."""
+        if not (divisor := self._of(division.args[1])):
+            return division
+        quotient, remainder = _long_division(self._of(division.args[0]), divisor)
+        if self._is_digits_below(remainder, divisor):
+            return self._node(quotient if division.op == "floordiv" else remainder)
+        rest = graph.remake(division, [self._node(remainder), division.args[1]])
+        return self._node(_sum(quotient, self._of(rest))) if division.op == "floordiv" else rest
 
     def _is_digits_below(self, number: Polynomial, bound: Polynomial) -> bool:
         """Whether it is a sum of axes times strides, which stays below `bound` with each axis at its last step."""

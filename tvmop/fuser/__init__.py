@@ -1,0 +1,12 @@
+"""Turns a program into the kernels that are quickest for one class of calls on the CPU. See docs/architecture.md.
+
+specialising   the program with what is known of its sizes, and with its longest leading axis as an axis of its own
+gathers        scatters along shifts, strides and windows become gathers
+unrolling      short axes are written out
+inlining       which tensors are computed again where they are read
+digits         axes that are divided become several
+merging        stages over the same axes become one pass
+tiling         passes that share an axis go along it a tile at a time, so that what lies between them is never whole
+layouts        each pass gets the axis for its lanes, and each tensor the order that suits those
+pipeline       all of that, in order
+"""
