@@ -21,13 +21,14 @@ if TYPE_CHECKING:
     from tvmop.runtime.cpu.native import get_num_threads, set_num_threads
     from tvmop.runtime.library import Library, load
     from tvmop.runtime.op import Op
+    from tvmop.runtime.profiling import profile
     from tvmop.runtime.spec import Spec
     from tvmop.runtime.tensor.sparse import RowSparse
 
 __all__ = [
     "BuildError", "DefinitionError", "GradientError", "Library", "LibraryError", "Native", "Op", "RowSparse",
     "SizeLimit", "Spec", "build", "check_grad", "checked_index", "defop", "find_root", "get_num_threads", "load", "ops",
-    "philox", "rare", "routine", "scatter_add", "set_num_threads", "stop_gradient", "while_loop",
+    "philox", "profile", "rare", "routine", "scatter_add", "set_num_threads", "stop_gradient", "while_loop",
 ]  # fmt: skip
 
 # Imported on first use: a program that only calls ops should not wait for the compiler.
@@ -38,7 +39,7 @@ _HOMES = {
     "Op": "runtime.op", "Spec": "runtime.spec", "philox": "random", "RowSparse": "runtime.tensor.sparse",
     "routine": "ir.tensors.routine", "scatter_add": "ir.tensors.routine", "find_root": "frontend.roots",
     "stop_gradient": "frontend.intrinsics", "checked_index": "frontend.intrinsics",
-    "Native": "ir.tensors.routine", "SizeLimit": "ir.tensors.routine",
+    "Native": "ir.tensors.routine", "SizeLimit": "ir.tensors.routine", "profile": "runtime.profiling",
 }  # fmt: skip
 
 

@@ -41,6 +41,7 @@ class CpuProgram(NamedTuple):
 
     program: Program
     jobs: Sequence[Job]
+    names: Sequence[str]
     libraries: Mapping[int, tables.LibraryTable]
     row_tensors: Collection[int] = ()
     row_axes: Mapping[int, Sequence[int]] = {}
@@ -177,6 +178,7 @@ class _Tables:
     def _tensor(self, number: int) -> tables.TensorTable:
         tensor = self.program.tensors[number]
         return tables.TensorTable(
+            name=self.own.names[number],
             dtype=DTYPE_CODES[tensor.dtype],
             itemsize=dtypes.itemsize(tensor.dtype),
             rank=len(tensor.shape),

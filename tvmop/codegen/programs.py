@@ -148,6 +148,7 @@ def _described(
     return CpuProgram(
         tensor_abi.Program(tensors, inputs, outputs, program.like, checks, steps, writer.combiners(jobs), nonempty),
         list(jobs),
+        [owner.name for owner in writer.numbers],
         libraries=replaced,
         row_tensors={n for owner, n in writer.numbers.items() if owner.shape == found.shape},
         row_axes={n: found.axes[job] for n, job in enumerate(jobs) if job in found.axes},

@@ -38,6 +38,12 @@ class Status(IntEnum):
     DONE, BAD_SHAPES, FAILED_CHECK, NO_MEMORY, STOPPED, DECLINED = range(6)
 
 
+class Observation(IntEnum):
+    """For each stage of a group come the bytes of its tensors and its threads' nanoseconds; then the group's own."""
+
+    RESULT, WHOLE, TILE, PARTS, KERNEL, LIBRARY, GROUP = range(7)
+
+
 class Array(Struct):
     """Any dtype, strides and alignment. An output may not overlap another array, but for an elementwise op in place.
 
@@ -64,6 +70,7 @@ class Context(Struct):
     routines: int  # the address of a table of BLAS and LAPACK. Without it, generated kernels do their work.
     stream: int  # on a GPU, where the work is queued
     launch: int  # on a GPU, launch(stream, Launch *)
+    observe: int  # observe(Observation, a tensor's name or 0, amount), on the calling thread
 
     # The entry writes the rest.
     held: int  # bytes of scratch memory

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from tvmop.fuser.measures import Scale, elements, points
+from tvmop.fuser.measures import Scale, elements, points, work
 from tvmop.fuser.unrolling import is_tiny
-from tvmop.ir.scalars.cost import cost
 from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.indices import axes_in, typical
 from tvmop.ir.tensors import tensor
@@ -26,4 +25,4 @@ def repeats(scale: Scale, owner: Tensor, sites: Sequence[tuple[Stage, Node]]) ->
     if not all(isinstance(own.source, Stage) and own.source.combiner is None for own in sources):
         return False  # some are kept anyway, a tile at a time
     has_long_rows = elements(owner) >= _LONG_ROW * max(map(typical, owner.shape))
-    return (scale.is_pairwise(owner) and has_long_rows) or cost(owner.source.values) <= _CHEAP
+    return (scale.is_pairwise(owner) and has_long_rows) or work(owner.source.values) <= _CHEAP

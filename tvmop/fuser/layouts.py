@@ -6,22 +6,23 @@ go along another steps through memory, or reads a transposed copy if it uses eac
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from math import prod
 from typing import NamedTuple
 
 from tvmop.fuser import flow
 from tvmop.fuser.flow import Cluster
-from tvmop.fuser.measures import Scale, byte_count, elements, points, steps
+from tvmop.fuser.measures import Scale, byte_count, elements, points, steps, work
 from tvmop.ir.scalars import graph, indices
-from tvmop.ir.scalars.cost import cost
 from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.indices import axes_in, extent, literal, new_axis
 from tvmop.ir.tensors.fused import FusedStage, Store, fused_stage
 from tvmop.ir.tensors.tensor import Tensor
-from tvmop.schedules.axes import rows_of
+from tvmop.schedules.axes import is_product, rows_of
 
 # What a vector of each costs, in operations.
 _LOAD, _STEPPED_LOAD, _STORE, _STEPPED_STORE, _MASKED_STORE, _JOINING_LANES = 1, 12, 2, 20, 40, 24
 _LANES = 8
+_ENOUGH_TILES = 8  # for the threads
 _MINOR = 128  # times fewer points than another, and a stage has no say in the size of their tiles
 _LARGE = 4 << 20  # bytes, from which a whole copy costs memory as well as time
 _CACHED = 1 << 18  # bytes
@@ -55,7 +56,12 @@ class _Planner:
         """The group, after one for each whole copy that it needs. Its tensors may all lie along one of its axes."""
         stages = [job.source for job in group]
         plans = [self._plan(stages, along) for along in (None, *range(len(stages[0].tile)))]
-        choices, self._last = min(plans, key=lambda plan: sum(choice.cost for choice in plan[0]))
+        choices, last = min(plans, key=lambda plan: sum(choice.cost for choice in plan[0]))
+        grains = _grains([_with_axes(stage, choice) for stage, choice in zip(stages, choices, strict=True)])
+        tiles = self._scale.items * prod(-(-steps(axis) // grain) for axis, grain in zip(stages[0].tile, grains, strict=True))
+        if grains and tiles < _ENOUGH_TILES and not any(self._scale.is_pairwise(t) for job in group for t in job.outputs):
+            return [new for stage in stages for new in self.arranged((flow.job_of(replace(stage, tile=())),))]
+        self._last = last
         whole, own, tiled = list[FusedStage](), list[FusedStage](), set[Copy]()
         for stage, choice in zip(stages, choices, strict=True):
             for copy in choice.copies:
@@ -66,7 +72,7 @@ class _Planner:
             own.append(self._rearranged(stage, choice))
         for copy in tiled:
             del self._forms[copy]
-        return [*((flow.job_of(stage),) for stage in whole), tuple(map(flow.job_of, _with_grains(own)))]
+        return [*((flow.job_of(stage),) for stage in whole), tuple(flow.job_of(replace(stage, grains=grains)) for stage in own)]
 
     def _plan(self, stages: Sequence[FusedStage], along: int | None) -> tuple[list[_Choice], dict[Tensor, int]]:
         last, copies, choices = dict(self._last), set(self._forms), []
@@ -93,7 +99,7 @@ class _Planner:
         vectors = -(-length // _LANES) if literal(extent(axis)) else length / _LANES + 0.5
         each = everywhere / length * vectors  # how often the body runs
         is_tiled = axis not in stage.reduced and rows_of(stage, axis) is not None
-        total, wanted = each * (1 + cost(stage.values)), list[Copy]()
+        total, wanted = each * (1 + work(stage.values)), list[Copy]()
         for read in stage.inputs:
             loads = [load for load in stage.loads if load.attr is read and _dimensions(load.args, axis)]
             sides = {_side(load.args, axis) for load in loads}
@@ -151,8 +157,12 @@ class _Planner:
             return store._replace(tensor=self._form(copy), indices=_moved(store.indices, copy[1]))
 
         new = stage.with_stores(map(rearranged, stage.rewritten(rule).stores))
-        rows = None if choice.vector in (None, *stage.reduced) else rows_of(new, choice.vector)
-        return replace(new, vector=choice.vector, rows=rows, streams=_count_streams(new, choice.vector))
+        return replace(_with_axes(new, choice), streams=_count_streams(new, choice.vector))
+
+
+def _with_axes(stage: FusedStage, choice: _Choice) -> FusedStage:
+    rows = None if choice.vector in (None, *stage.reduced) else rows_of(stage, choice.vector)
+    return replace(stage, vector=choice.vector, rows=rows)
 
 
 def _moved[T](items: Sequence[T], side: int) -> tuple[T, ...]:
@@ -181,23 +191,23 @@ def _tile_of(stage: FusedStage, read: Tensor) -> tuple[int, ...]:
 
 def _count_streams(stage: FusedStage, vector: Node | None) -> int:
     """Rows that are far apart, and too many to stay in a cache from one vector of columns to the next."""
-    if stage.tile or vector in (None, *stage.reduced) or points(stage.reduced) <= _LANES:
+    is_cached = bool(stage.tile) and (vector in stage.tile or len(stage.totals) == len(stage.stores))  # by an earlier stage of its group
+    if is_cached or vector in (None, *stage.reduced) or points(stage.reduced) <= _LANES:
         return 0
     accesses = [load.args for load in stage.loads if byte_count(load.attr) > _CACHED]
     accesses += [store.indices for store in stage.stores if byte_count(store.tensor) > _CACHED]
     return sum(set(axes_in(own)).issuperset(stage.axes) for own in accesses)
 
 
-def _with_grains(stages: Sequence[FusedStage]) -> list[FusedStage]:
+def _grains(stages: Sequence[FusedStage]) -> tuple[int, ...]:
     most = max(points(stage.axes) for stage in stages)
 
     def grain(number: int) -> int:
         uses = [(stage, stage.tile[number]) for stage in stages if points(stage.axes) * _MINOR >= most]
-        if any(stage.rows is not None and (axis in (stage.rows, stage.vector, *stage.reduced)) for stage, axis in uses):
+        if any((stage.rows or is_product(stage)) and (axis in (stage.rows, stage.vector, *stage.reduced)) for stage, axis in uses):
             return _CONTRACTING_GRAIN
         if any(axis is stage.vector for stage, axis in uses):
             return _STREAMING_GRAIN
         return _SUMMING_GRAIN if any(axis in stage.reduced for stage, axis in uses) else 1
 
-    grains = tuple(map(grain, range(len(stages[0].tile))))
-    return [replace(stage, grains=grains) for stage in stages]
+    return tuple(map(grain, range(len(stages[0].tile))))

@@ -1,11 +1,12 @@
 """The typical sizes that the fuser's choices rest on."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import prod
 
 from tvmop.format import dtypes
 from tvmop.ir.scalars import graph
+from tvmop.ir.scalars.cost import cost
 from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.indices import extent, typical
 from tvmop.ir.tensors.tensor import Tensor
@@ -28,6 +29,12 @@ def elements(owner: Tensor) -> int:
 
 def byte_count(owner: Tensor) -> int:
     return elements(owner) * dtypes.itemsize(owner.dtype)
+
+
+def work(values: Sequence[Node]) -> int:
+    """Their operations, without those on indices alone, which loops mostly spare."""
+    on_data = graph.dependents(values, graph.find(values, "load", "input"))
+    return cost(tuple(values)) - cost(tuple(n for n in graph.walk(values) if n not in on_data and n.dtype == "bool"))
 
 
 class Scale:

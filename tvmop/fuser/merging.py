@@ -12,7 +12,8 @@ from tvmop.fuser.flow import Flow
 from tvmop.ir.scalars import graph, indices
 from tvmop.ir.scalars.cost import cost
 from tvmop.ir.scalars.graph import Node
-from tvmop.ir.scalars.indices import axes_in, extent
+from tvmop.ir.scalars.indices import axes_in, extent, index
+from tvmop.ir.scalars.simplifying import simplified
 from tvmop.ir.tensors import splitting
 from tvmop.ir.tensors.fused import FusedStage, Store, converted, fused_stage, substituted
 from tvmop.ir.tensors.tensor import Tensor
@@ -21,6 +22,7 @@ from tvmop.schedules.job import Job
 _MOST_MATCHES = 6  # ways to pair off axes of equal lengths that are tried
 _MOST_NODES = 1500
 _MOST_TOTALS = 24
+_WIDEST_MARGIN = 8
 _LOAD = 8  # what a load from memory is worth, in operations
 
 
@@ -52,8 +54,10 @@ def _mergers(first: FusedStage, second: FusedStage) -> Iterator[tuple[int, Fused
         return
     if first.combiner and second.combiner and first.combiner != second.combiner:
         return
+    if not first.combiner or not second.combiner:
+        yield from _embedded(first, second) or _embedded(second, first)
     written = {store.tensor[store.indices].node: store for store in first.stores}
-    for names in islice(_matches(second, first), _MOST_MATCHES):
+    for names in matches(second, first):
         reduced = first.reduced or tuple(names[axis] for axis in second.reduced)
         if second.reduced and set(reduced) != {names[axis] for axis in second.reduced}:
             continue
@@ -71,7 +75,23 @@ def _mergers(first: FusedStage, second: FusedStage) -> Iterator[tuple[int, Fused
             yield gain, stage
 
 
-def _matches(stage: FusedStage, model: FusedStage) -> Iterator[dict[Node, Node]]:
+def _embedded(outer: FusedStage, inner: FusedStage) -> list[tuple[int, FusedStage]]:
+    """A stage without totals whose axes are a little shorter runs in the middle of the other's, as in a stencil."""
+    is_independent = set(outer.inputs).isdisjoint(inner.outputs) and set(inner.inputs).isdisjoint(outer.outputs)
+    is_plain = all(store.indices == inner.axes and not inner.is_summed(store) for store in inner.stores)
+    if not is_independent or not is_plain or len(inner.axes) != len(outer.axes):
+        return []
+    pairs = list(zip(inner.axes, outer.axes, strict=True))
+    margins = [indices.literal(simplified([(index(extent(b)) - index(extent(a))).node])[0]) for a, b in pairs]
+    if not any(margins) or not all(margin is not None and 0 <= margin <= _WIDEST_MARGIN for margin in margins):
+        return []
+    shifts = {a: (index(b) - (margin or 0) // 2).node for (a, b), margin in zip(pairs, margins, strict=True)}
+    stores = substituted(inner.stores, shifts)  # what falls outside their tensors is not stored
+    stage, gain = outer.with_stores([*outer.stores, *stores]), _shared_work(outer, stores)
+    return [(gain, stage)] if gain and _fits(stage) else []
+
+
+def matches(stage: FusedStage, model: FusedStage) -> Iterator[dict[Node, Node]]:
     """The ways to name its axes after the model's."""
 
     def extend(axes: Sequence[Node], unused: Sequence[Node]) -> Iterator[dict[Node, Node]]:
@@ -81,7 +101,7 @@ def _matches(stage: FusedStage, model: FusedStage) -> Iterator[dict[Node, Node]]
             if indices.same(extent(axes[0]), extent(name)):
                 yield from ({axes[0]: name} | rest for rest in extend(axes[1:], [a for a in unused if a is not name]))
 
-    return extend(stage.axes, model.axes) if len(stage.axes) == len(model.axes) else iter(())
+    return islice(extend(stage.axes, model.axes), _MOST_MATCHES) if len(stage.axes) == len(model.axes) else iter(())
 
 
 def _loads(stores: Sequence[Store]) -> list[Node]:

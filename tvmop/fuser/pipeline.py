@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from tvmop.fuser import digits, flow, gathers, inlining, layouts, merging, tiling, unrolling
+from tvmop.fuser import digits, flow, gathers, inlining, layouts, merging, sharing, tiling, unrolling
 from tvmop.fuser.flow import Cluster
 from tvmop.fuser.measures import Scale, steps
 from tvmop.ir.scalars.graph import Node
@@ -38,7 +38,7 @@ def fused(program: Program, items: int) -> tuple[list[Cluster], dict[Job, Stage]
             *copies, job = packing.packed(job)
             jobs += [*copies, job]
             plain[job] = owner.source
-    jobs = merging.merged(flow.live(jobs, results), results)
+    jobs = sharing.shared(merging.merged(flow.live(jobs, results), results))
     groups = layouts.laid_out(tiling.grouped(jobs, results, scale), results, scale)
     return groups, plain, dict(zip(roots, results, strict=True))
 

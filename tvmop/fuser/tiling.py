@@ -17,12 +17,14 @@ from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.indices import extent, literal
 from tvmop.ir.tensors.fused import FusedStage
 from tvmop.ir.tensors.tensor import Tensor
+from tvmop.schedules.axes import is_product
 from tvmop.schedules.job import SHORT_SIDE, Job
 
 Alignment = dict[Job, Node]  # one axis of a group, as each of its jobs has it
 _ENOUGH_TILES = 32
 _LARGEST_TILE, _SMALL_TILE = 1 << 20, 1 << 17  # bytes of one tensor
 _LARGEST_SUM = 1 << 19  # elements, of which each task may keep a part
+_LONG_PRODUCT = 256  # terms. A shorter sum of products is over before its parts have paid.
 _MOST_TILE_AXES = 3
 _MOST_REPEATS = 4
 
@@ -105,6 +107,8 @@ def _link(writer: FusedStage, reader: FusedStage, passed: Tensor) -> dict[Node, 
 def _can_cut(stage: FusedStage, axis: Node) -> bool:
     if (literal(extent(axis)) or SHORT_SIDE + 1) <= SHORT_SIDE:
         return False
+    if axis in stage.reduced and is_product(stage) and steps(axis) < _LONG_PRODUCT:
+        return False
     return axis not in stage.reduced or all(
         stage.combiner == "sum" and total.value.dtype in dtypes.FLOATS and elements(total.tensor) <= _LARGEST_SUM
         for total in stage.totals
@@ -118,10 +122,12 @@ def _with_tiles(jobs: Cluster, scale: Scale) -> Cluster:
     largest = max(_passed(jobs), key=byte_count)
     writer, store = next((job, s) for job in jobs for s in job.source.stores if s.tensor is largest)
     found = sorted(_alignments(jobs), key=lambda own: store.indices.index(own[writer]))
-    kept = [own for own in found if all(axis not in job.source.reduced for job, axis in own.items())]
-    tiles = _count_tiles(kept)
-    if kept and tiles * scale.items >= _ENOUGH_TILES and byte_count(largest) <= tiles * _SMALL_TILE:
-        found = kept
+    chosen = [own for own in found if all(axis not in job.source.reduced for job, axis in own.items())]
+    for alignment in found:
+        tiles = _count_tiles(chosen)
+        if not chosen or tiles * scale.items < _ENOUGH_TILES or byte_count(largest) > tiles * _SMALL_TILE:
+            chosen += [alignment] * (alignment not in chosen)
+    found = [own for own in found if own in chosen]
     return tuple(flow.job_of(replace(job.source, tile=tuple(own[job] for own in found[:_MOST_TILE_AXES]))) for job in jobs)
 
 

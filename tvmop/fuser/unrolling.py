@@ -5,7 +5,7 @@ from functools import partial, reduce
 from itertools import product
 
 from tvmop.format import dtypes
-from tvmop.fuser.measures import points
+from tvmop.fuser.measures import points, work
 from tvmop.ir.scalars import graph, indices
 from tvmop.ir.scalars.cost import cost
 from tvmop.ir.scalars.graph import Node
@@ -36,7 +36,7 @@ def without_reduction(owner: Tensor) -> Tensor:
         return owner
     if any((literal(extent(axis)) or 0) < 1 for axis in stage.reduced) or stage.value.op == "rare":
         return owner
-    if points(stage.reduced) > (_MOST_COPIES if cost(stage.values) <= _CHEAP_TERM else TINY):
+    if points(stage.reduced) > (_MOST_COPIES if work(stage.values) <= _CHEAP_TERM else TINY):
         return owner
     value = _combined(stage.combiner, [simplified(stage.values, at)[0] for at in _points_of(stage.reduced)])
     kept = stage.indices

@@ -4,7 +4,7 @@ A loop stops at the edge of its box, and takes whole vectors before a masked tai
 edge repeat its last. Totals and small caches stay in registers.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import groupby
@@ -142,12 +142,16 @@ class Writer:
             self._steps(loop, whole, count, inner, is_block=is_block)
             return
         first, last = whole * edge.step, least(room, count * edge.step)
-        if (known := [indices.literal(own.node) for own in (first, last)]).count(None) == 0:
-            positions: Iterable[Value] = map(index, range(*known, frame.native))  # whose masks are then constants
-        else:
-            positions = frame.loop(first, last, frame.native)
-        for position in positions:
+        for position in self._tail(first, last):
             self.write(loop.body, inner.moved(axis, whole)._replace(tail=position - first))
+
+    def _tail(self, first: Value, last: Value) -> Iterator[Value]:
+        """Where each register of a tail starts. Masks are slow, so the last goes back over others' work if it may."""
+        frame, start, stop = self._frame, indices.literal(first.node), indices.literal(last.node)
+        if start is None or stop is None:
+            return frame.loop(first, last, frame.native)
+        latest = stop - frame.native if frame.job.may_repeat and stop >= frame.native else stop
+        return (index(min(position, latest)) for position in range(start, stop, frame.native))
 
     def _steps(self, loop: Statement, start: Value, stop: Value, scope: Scope, *, is_block: bool) -> None:
         if (start < stop).node is FALSE:
@@ -174,10 +178,10 @@ class Writer:
         return index(self._memory.value(value.node, scope))
 
     def _has_tail(self, loop: Statement, edge: Edge) -> bool:
-        """Whether each step is some whole vectors, of more than a register. One register is simply masked."""
+        """Whether each step is some whole vectors, of more than a register. Outside a fused stage, one is masked."""
         statements = list(flattened(loop.body))
         vectors, unrolled = (set(axes_of(statements, [kind])) for kind in ("lanes", "unrolled"))
-        return edge.step > self._frame.native and all(
+        return edge.step >= self._frame.native + (not self._frame.is_fused) and all(
             vectors.intersection(axes)
             and set(axes) <= vectors | unrolled
             and sum(factor * ((length(axis) or 1) - 1) for axis, factor in axes.items()) < edge.step

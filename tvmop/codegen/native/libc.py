@@ -6,7 +6,7 @@ from tvmop.codegen.native.language import external
 from tvmop.format.structs import Int32, Pointer, Struct
 
 SECOND = 1_000_000_000  # nanoseconds
-CLOCK_REALTIME, CLOCK_MONOTONIC_COARSE = Int32(0), Int32(6)
+CLOCK_REALTIME, CLOCK_MONOTONIC, CLOCK_MONOTONIC_COARSE = Int32(0), Int32(1), Int32(6)
 SEMAPHORE_WORDS = 8
 
 

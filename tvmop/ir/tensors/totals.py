@@ -11,9 +11,14 @@ from tvmop.vmath.doubleword import two_sum
 
 def with_term(combiner: str, total: Value, term: Value) -> Value:
     """A sum of products rounds once per term."""
-    if combiner == "sum" and term.node.op == "mul" and term.is_float and term.node.dtype == total.node.dtype:
-        left, right = map(Value, term.node.args)
-        return fma(left, right, total)
+    if combiner == "sum" and term.is_float and term.node.dtype == total.node.dtype:
+        is_negated = term.node.op == "neg"
+        bare = term.node.args[0] if is_negated else term.node
+        if bare.op == "mul":
+            left, right = map(Value, bare.args)
+            return fma(-left if is_negated else left, right, total)
+        if bare.op == "add" and bare.args[0] is bare.args[1]:  # as in the gradient of a square
+            return fma(Value(bare.args[0]), -2.0 if is_negated else 2.0, total)
     return COMBINE[combiner](total, term)
 
 

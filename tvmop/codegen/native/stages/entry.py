@@ -7,7 +7,7 @@ from typing import cast
 from tvmop.codegen.native import contexts
 from tvmop.codegen.native.elementwise.copies import copy
 from tvmop.codegen.native.language import address, local, local_array, native
-from tvmop.codegen.native.stages import binding, grouping, selection, specialisations, storage
+from tvmop.codegen.native.stages import binding, grouping, observing, selection, specialisations, storage
 from tvmop.codegen.native.stages.groups import run_group
 from tvmop.codegen.native.stages.state import (
     RECOMPUTED,
@@ -86,9 +86,11 @@ def _run_groups(call: Call) -> int:
     while first < call.stage_count:
         end = grouping.group_end(call, first)
         if operand(call, call.stages[first], 0).place != RECOMPUTED:
+            started = observing.now(call)
             status = run_group(call, first, end)
             if status != Status.DONE:
                 return status
+            observing.report(call, first, end, started)
         for number in range(first, end):
             stage = call.stages[number]
             for position in range(use_count(stage)):

@@ -30,7 +30,6 @@ _LONGEST_TASK = 1 << 32  # Ctrl-C is heard between tiles
 _ENOUGH_BLOCKS = 8
 _BLOCK_LIMIT, _LARGE_TENSOR = 1 << 20, 4 << 20  # bytes
 _FREE_PARTS, _MOST_PARTS = 1 << 16, 1 << 23  # bytes
-_WORK_PER_BYTE = 64  # of parts, in a group whose tiles each add to all of theirs
 
 
 @native
@@ -44,8 +43,6 @@ def task_count(work: int) -> int:
 def affordable_copies(call: Call, stage: Stage) -> int:
     """How many private copies of its result stay small beside its work."""
     room, size = times(stage.items, stage.points) // 2, 0
-    if stage.table.tile:
-        room = times(stage.items, stage.work) // _WORK_PER_BYTE
     for position in range(stage.table.summed_count):
         size += min(size_of(operand(call, stage, position).array), _MOST_PARTS)
     return max(1, min(max(_FREE_PARTS, room), _MOST_PARTS) // max(1, WORD * size))
@@ -115,7 +112,7 @@ def form_groups(call: Call) -> None:
         for position in range(use_count(stage)):
             tensor = used(call, stage, position)
             tensor.first_group, tensor.last_group = tensor.first_group or group, group
-            if position < stage.table.write_count and stage.sums_batch:
+            if position < stage.table.summed_count and stage.sums_batch:
                 tensor.summed_in = group
 
 

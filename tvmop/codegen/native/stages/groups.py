@@ -71,7 +71,7 @@ def run_group(call: Call, first: int, end: int) -> int:
             if result.parts:
                 if status == Status.DONE:
                     _join(call, stage, result)
-                release(call, result.parts.data, times(result.part_bytes, group.parts))
+                release(call, result.parts.data, result.all_parts_bytes)
                 result.parts = cast(Array, 0)
     return status
 
@@ -143,7 +143,7 @@ def _lay_out_scratch(group: Group) -> None:
         for position in range(stage.table.operand_count):
             tensor = operand(call, stage, position)
             if tensor.place != IN_MEMORY and tensor.laid_out_in != group.number:
-                size = _lay_out_tile(group, tensor)
+                size = tensor.tile_bytes = _lay_out_tile(group, tensor)
                 tensor.laid_out_in, tensor.scratch_offset = group.number, _reserve(group, size)
                 if tensor.place == CONVERTED:
                     most_converted = max(most_converted, size // tensor.table.itemsize)
@@ -187,7 +187,8 @@ def _make_parts(group: Group, stage: Stage, result: Tensor) -> bool:
     lanes = group.axes[call.lanes].size if tiling.sums_lanes(call, stage) else 1
     result.lane_bytes = size if tiling.sums_lanes(call, stage) else 0
     result.part_count, result.part_bytes = group.parts * lanes, times(size, lanes)
-    parts.data = allocate(call, times(result.part_bytes, group.parts), stage.is_adding or stage.table.scatters)
+    result.all_parts_bytes = times(result.part_bytes, group.parts)
+    parts.data = allocate(call, result.all_parts_bytes, stage.is_adding or stage.table.scatters)
     return parts.data != 0
 
 

@@ -36,9 +36,11 @@ class Tensor(Struct):
     has_guest: bool
     memory: int  # that was allocated for it
     scratch_offset: int
+    tile_bytes: int
     parts: Array  # where its writer's tasks write instead, if several of them share it
     part_count: int
     part_bytes: int
+    all_parts_bytes: int
     lane_bytes: int  # between the parts of neighbouring lanes
     # The last groups to have dealt with it, so that each does so once.
     counted_in: int
@@ -60,6 +62,7 @@ class Stage(Struct):
     group: int
     workspace_offset: int
     is_adding: bool
+    nanoseconds: int  # that its kernel has taken on all threads, if the caller observes
 
 
 class Call(Struct):

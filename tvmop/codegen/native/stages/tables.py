@@ -13,6 +13,7 @@ NONE = -1
 
 
 class TensorTable(Struct):
+    name: Pointer[Byte]
     dtype: int
     itemsize: int
     rank: int

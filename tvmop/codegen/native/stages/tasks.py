@@ -6,7 +6,8 @@ from typing import cast
 
 from tvmop.codegen.native import contexts
 from tvmop.codegen.native.elementwise.copies import convert_tile
-from tvmop.codegen.native.language import address, invoke, local, local_array, native
+from tvmop.codegen.native.language import address, fetch_add, invoke, local, local_array, native
+from tvmop.codegen.native.stages import observing
 from tvmop.codegen.native.stages.state import IN_MEMORY, LINE, Stage, Tensor, extent, operand
 from tvmop.codegen.native.stages.tables import NONE
 from tvmop.codegen.native.stages.tiling import Group, own_axis, tile_axis
@@ -16,6 +17,7 @@ from tvmop.format.tensor_abi import MAX_WORDS, CpuAxis, Header
 
 MOST_AXES = MAX_RANK + MAX_WORDS // len(CpuAxis._fields)
 STACK_SCRATCH = 1 << 17  # bytes
+_NANOSECONDS = Stage.fields().index("nanoseconds")
 
 
 class Tile(Struct):
@@ -89,7 +91,10 @@ def _call_kernel(group: Group, tile: Tile, stage: Stage) -> None:
         for axis in range(tensor.table.rank):
             words[2 + axis] = array.strides[call.rank + axis]
         words += 2 + tensor.table.rank
+    started = observing.now(call)
     invoke(stage.kernel.function, tile.words)
+    if started:
+        fetch_add(cast(Pointer[int], stage) + _NANOSECONDS, observing.now(call) - started)
 
 
 @native

@@ -9,14 +9,16 @@ from __future__ import annotations
 from tvmop.codegen.native.arithmetic import times
 from tvmop.codegen.native.language import ceil_div, native
 from tvmop.codegen.native.stages.grouping import ACROSS_BLOCK, ENOUGH_TASKS, affordable_copies, task_count
-from tvmop.codegen.native.stages.state import Call, Stage, Tensor, extent, operand
+from tvmop.codegen.native.stages.state import Call, Stage, Tensor, extent, operand, size_of
 from tvmop.codegen.native.stages.tables import NONE
-from tvmop.format.structs import Pointer, Struct
+from tvmop.format.structs import WORD, Pointer, Struct
 from tvmop.format.tensor_abi import MAX_LANES
 
 _BLOCK_BYTES = 96 << 10  # of all that a block of the batch touches, so that it stays in the second-level cache
 _TILE_BYTES, _HUGE_TILE = 128 << 10, 4 << 20  # likewise for a tile along the fuser's axes
 _LEAST_GRAIN = 16  # the widest vector of such a tile
+_FEW_TASKS, _WORK_FOR_FEW, _WORK_FOR_MANY = 12, 32, 512  # the last two are for each byte of parts
+_MOST_PARTS = 16 << 20  # bytes
 _ROW_TILE = 1 << 16  # elements of a matrix that is made a tile at a time
 _LEAST_LANES = 128  # of such a tile, across the batch. Fewer waste cache lines, and more leave more parts to join.
 
@@ -104,11 +106,25 @@ def cut(group: Group, work: int) -> None:
     tasks = task_count(times(first.items, work)) if _may_cut(group) else 1
     group.bands = _divide(group, False, tasks)
     parts = ceil_div(tasks, group.bands) if group.bands < ENOUGH_TASKS else 1
-    for number in range(group.stage_count if parts > 1 else 0):
+    if first.table.tile:
+        parts = min(parts, _affordable_parts(group, times(first.items, work)))
+    for number in range(group.stage_count if parts > 1 and not first.table.tile else 0):
         if is_shared(group, group.stages[number]):
             parts = min(parts, affordable_copies(call, group.stages[number]))
     group.parts = _divide(group, True, parts)
     _count_tiles(group)
+
+
+@native
+def _affordable_parts(group: Group, work: int) -> int:
+    """Each must be cleared and joined. A few are worth more of the group's work than many are."""
+    size = 1
+    for number in range(group.stage_count):
+        stage = group.stages[number]
+        for position in range(stage.table.summed_count if is_shared(group, stage) else 0):
+            size += WORD * min(size_of(operand(group.call, stage, position).array), _MOST_PARTS)
+    few = min(ceil_div(_FEW_TASKS, group.bands), work // _WORK_FOR_FEW // size)
+    return max(1, min(max(few, work // _WORK_FOR_MANY // size), _MOST_PARTS // size))
 
 
 @native
