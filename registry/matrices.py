@@ -74,7 +74,7 @@ def trace(x: Tensor, offset: Any = 0) -> Tensor:
     return total(diagonal(x, offset))
 
 
-def _flattened(x: Tensor) -> Tensor:
+def flattened(x: Tensor) -> Tensor:
     from tvm import te
 
     steps = [(math.prod(x.shape[d + 1 :]), size) for d, size in enumerate(x.shape)]
@@ -86,7 +86,7 @@ def take(x: Tensor, indices: Tensor, axis: Any = None) -> Tensor:
     """The elements at `indices` along an axis, or of the flattened array. Negative indices count from the end."""
     from tvm import te
 
-    x = _flattened(x) if axis is None else x
+    x = flattened(x) if axis is None else x
     axis = normalize_axis_index(axis or 0, x.ndim)
     size, end = x.shape[axis], axis + indices.ndim
 

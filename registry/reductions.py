@@ -60,7 +60,7 @@ def _is_whole(value: Any) -> bool:
     return np.dtype(value.dtype).kind in "biu"
 
 
-def _whole(value: Any) -> Any:
+def summable(value: Any) -> Any:
     return value.astype("uint64" if np.dtype(value.dtype).kind == "u" else "int64") if _is_whole(value) else value
 
 
@@ -71,13 +71,13 @@ def _real(value: Any) -> Any:
 @tensor_op(REDUCTION, ALL, name="sum", combine="repeat")
 def total(x: Tensor, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     """The sum. Its error does not grow with the number of terms."""
-    return reduced("sum", x, axis, keepdims, _whole)
+    return reduced("sum", x, axis, keepdims, summable)
 
 
 @tensor_op(REDUCTION, ALL, combine="repeat")
 def prod(x: Tensor, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     """The product, with no overflow or underflow on the way. Its gradient is right at zeros."""
-    return reduced("prod", x, axis, keepdims, _whole)
+    return reduced("prod", x, axis, keepdims, summable)
 
 
 @tensor_op(REDUCTION, ALL, name="max", aliases=["amax"], **_EXTREME)

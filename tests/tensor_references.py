@@ -57,6 +57,9 @@ OFFSETS = 0, 2, -1, 9
 
 TENSOR_REFERENCES = {
     **{name: TensorReference(getattr(np, name), REDUCTIONS) for name in ("sum", "mean", "prod", "max", "min")},
+    "cumsum": TensorReference(
+        np.cumsum, [*(([(3, 70, 21)], {"axis": axis}) for axis in (0, 1, -1, None)), ([(131,)], {}), ([()], {})]
+    ),
     "var": TensorReference(np.var, [*REDUCTIONS, ([(4, 9)], {"axis": 1, "ddof": 1})]),
     "logsumexp": TensorReference(special.logsumexp, REDUCTIONS[:-1]),
     "softmax": TensorReference(special.softmax, AXES),

@@ -1,6 +1,7 @@
 """Runs one seed's program through tvmop and through PyTorch, on several shapes and layouts."""
 
 from collections import Counter
+from contextlib import nullcontext
 from random import Random
 
 import numpy as np
@@ -8,26 +9,32 @@ import torch
 
 import tvmop
 from tests.fuzz import vocabulary
+from tests.fuzz.classes import taken_for_large
 from tests.fuzz.programs import Writer
 from tests.fuzz.schedules import RandomSchedule
 from tests.fuzz.vocabulary import Reference, Unsuitable
 
 _SMALL, _LARGE = (0, 1, 1, 2, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 33), (65, 97, 257, 1025, 4099)
+_MIDDLING = 31, 32, 33, 49, 70
 _SANE = 1e25
 _TOLERANCE = {"float32": 1e-2, "float64": 1e-8}  # of the largest element
-_CALLS = 8
+_CALLS, _LARGE_CALLS = 8, 2
 
 
 class Case:
     """`mode` is what it compares besides values: "vjp", "jvp", "second" or, under a "schedule", nothing.
 
     "fused" and "backward" compare the vjp under schedules: of the fuser's kernels, and of the backward's stages.
+    "large" is one of the first three, with each call taken for a large one of any class.
     """
 
     def __init__(self, seed, mode=None):
         self.random, self.numbers, self.tally = Random(seed), np.random.default_rng(seed), Counter()
         drawn = self.random.choice(["schedule", "schedule", "vjp", "vjp", "jvp", "second"])
         self.mode, self.dtype = mode or drawn, self.random.choice(["float64", "float64", "float64", "float32"])
+        self.is_large = mode == "large"
+        if self.is_large:
+            self.mode = self.random.choice(["vjp", "vjp", "vjp", "jvp", "second"])
         self.program = Writer(self.random, schedulable=self.mode == "schedule").program()
         self.schedule, self.shapes = RandomSchedule(seed, fused=self.mode == "fused"), None
 
@@ -44,9 +51,10 @@ class Case:
             op.schedule("cpu", fused=self.schedule.fused)(self.schedule)
         if self.mode in ("backward", "fused"):
             op.gradient.schedule("cpu", fused=self.schedule.fused)(self.schedule)
-        for _ in range(_CALLS):
+        for _ in range(_LARGE_CALLS if self.is_large else _CALLS):
             try:
-                self._call(op)
+                with taken_for_large(self.random) if self.is_large else nullcontext():
+                    self._call(op)
             except Unsuitable:
                 self.tally["skipped calls"] += 1
 
@@ -59,6 +67,9 @@ class Case:
         sizes = {name: self.random.choice(_SMALL) for name in "mnp"}
         if self.random.random() < 0.3:
             sizes[self.random.choice("mnp")] = self.random.choice(_LARGE)
+        if self.is_large:
+            sizes = {name: size or 6 for name, size in sizes.items()}
+            sizes |= {name: self.random.choice(_MIDDLING) for name in "mnp" if self.random.random() < 0.15 and sizes[name] < 65}
         arrays, ranks = self._arguments(sizes)
         tensors = [
             torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in arrays[: len(self.program.arguments)]

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from numpy.lib.array_utils import normalize_axis_index
+
 from tvmop.errors import DefinitionError
 from tvmop.frontend.tracing import stopped
 from tvmop.ir.scalars import indices
 from tvmop.ir.scalars.value import Value, elementwise, native
-from tvmop.ir.tensors import tensor
+from tvmop.ir.tensors import scans, tensor
 from tvmop.ir.tensors.program import without_gradient
 
 
@@ -23,3 +25,8 @@ def checked_index(position: Any, size: Any, what: str) -> Any:
     if not isinstance(what, str):
         raise DefinitionError(f"checked_index needs a text that says what is indexed, not {what!r}")
     return elementwise(lambda own: indices.bounded(own, size, what))(position)
+
+
+def running_sum(x: Any, axis: int) -> Any:
+    own = tensor.as_tensor(x)
+    return tensor.wrapped([scans.scan("cumsum", "sum", own, normalize_axis_index(axis, own.ndim))], several=False)

@@ -44,7 +44,7 @@ class Operators:
     __rshift__, __rrshift__ = _borrowed("__rshift__", "__rrshift__")
     __divmod__, __rdivmod__, round = _borrowed("__divmod__", "__rdivmod__", "round")
     __lt__, __le__, __gt__, __ge__ = _borrowed("__lt__", "__le__", "__gt__", "__ge__")
-    sum, mean, prod, max, min, var = map(_method, ("sum", "mean", "prod", "max", "min", "var"))
+    sum, mean, prod, max, min, var, cumsum = map(_method, ("sum", "mean", "prod", "max", "min", "var", "cumsum"))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function in (np.where, np.select, np.clip, np.round, np.copy):

@@ -27,6 +27,7 @@ from tvmop.ir.scalars.value import Value, half_of, kind_of, lift, native
 from tvmop.ir.tensors import bounds, tensor
 from tvmop.ir.tensors.derivatives import placeholder, widened
 from tvmop.ir.tensors.program import Custom, Program, instantiate, without_gradient
+from tvmop.ir.tensors.running import with_scans
 from tvmop.ir.tensors.tensor import Shape, Tensor
 from tvmop.runtime.tensor import arrangements
 from tvmop.runtime.tensor.binding import checked_integer, integer_keywords
@@ -112,7 +113,7 @@ class TensorTraced(Traced):
             keywords = self._spoken(speak, static)
             returned, several = self._run_formula(self._wrapped(speak, args, signature), keywords)
             outputs = tuple(self._result_dtype(tensor.model_of(y), signature) for y in returned)
-            found = list(map(tensor.as_tensor, returned))
+            found = with_scans(list(map(tensor.as_tensor, returned)))
             if results is not None:
                 given = {name: index(static[name]).node for name, own in self._symbols.items() if own.op == "size"}
                 _match_results(found, results, {n: indices.size(n) for core in cores for n in core or ()} | given)
@@ -149,7 +150,7 @@ class TensorTraced(Traced):
             for x, given in zip(inputs, returned, strict=True):
                 if x is None:
                     continue
-                gradient = None if given is None or x.dtype not in dtypes.FLOATS else tensor.as_tensor(given)
+                gradient = None if given is None or x.dtype not in dtypes.FLOATS else with_scans([tensor.as_tensor(given)])[0]
                 if gradient and not _equal_shapes(gradient.shape, x.shape):
                     shown = map(indices.show_shape, (gradient.shape, x.shape))
                     raise DefinitionError("the gradient of {} has shape {}, not {}".format(x.name, *shown))

@@ -109,7 +109,7 @@ class _Planner:
             stepping, side = each * len(loads) * _STEPPED_LOAD, sides.pop()
             copying = 0 if (read, side) in copies else elements(read) / _LANES * (_STEPPED_LOAD + _STORE + _LOAD)
             copying *= 16 if byte_count(read) > _LARGE and not _tile_of(stage, read) else 1
-            if side is not None and not sides and copying < stepping:
+            if side is not None and not sides and copying < stepping and not indices.is_one(read.shape[side]):
                 wanted.append((read, side))
             total += copying if (read, side) in wanted else stepping
         for store in stage.stores:

@@ -7,6 +7,7 @@ from tvmop.codegen.lowering.frame import ONE_LANE, Frame, Lanes, Point, lanes_fr
 from tvmop.format.tensor_abi import MAX_LANES
 from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.value import Value, where
+from tvmop.ir.tensors.scans import Scan
 from tvmop.ir.tensors.statements import Statement, Variable
 from tvmop.ir.tensors.tensor import Tensor
 from tvmop.schedules.sequential import is_stoppable
@@ -20,9 +21,13 @@ def write(frame: Frame) -> None:
             continue
         start, stop, _ = frame.span(vector)
         count = min(frame.native, MAX_LANES)
-        for position in frame.loop(start, stop, count):
-            lanes = lanes_from(position, count, stop)
+        is_light = isinstance(frame.source, Scan)  # so that masks would take longer than its arithmetic
+        whole = start + ((stop - start) & -count) if is_light else stop
+        for position in frame.loop(start, whole, count):
+            lanes = lanes_from(position, count, None if is_light else stop)
             _Writer(frame, lanes).block(frame.source.statements, at | {vector: lanes.positions}, lanes.mask, (), None)
+        for position in frame.loop(whole, stop) if is_light else ():
+            _Writer(frame, ONE_LANE).block(frame.source.statements, at | {vector: position}, ONE_LANE.mask, (), None)
 
 
 class _Writer:

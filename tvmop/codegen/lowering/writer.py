@@ -106,11 +106,11 @@ class Writer:
         inner = scope.moved(axis, lanes.positions)._replace(vector=axis, lanes=count, mask=lanes.mask)
         is_joined = any(own.reduction.joined is axis for own in scope.totals.values())
         inner = inner._replace(terms=lanes.mask) if is_joined else inner
-        if self._interior is None or scope.tail is not None:
+        points = graph.find(nodes_in(loop.body), "point")
+        if self._interior is None or scope.tail is not None or not points:
             self.write(loop.body, inner)
             return
-        point = graph.find(nodes_in(loop.body), "point")[0].args
-        ends = [self._memory.point(point, scope.moved(axis, index(lane))) for lane in (0, count - 1)]
+        ends = [self._memory.point(points[0].args, scope.moved(axis, index(lane))) for lane in (0, count - 1)]
         is_inside = indices.every(self._frame.lower(fact, at) for at in ends for fact in self._interior.facts)
         with self._frame.when(is_inside):
             self.write(loop.body, inner._replace(interior=self._interior))

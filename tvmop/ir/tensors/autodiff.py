@@ -14,7 +14,7 @@ from tvmop.ir.scalars import autodiff, graph, indices, prover
 from tvmop.ir.scalars.graph import Function, Node, Primitive
 from tvmop.ir.scalars.indices import extent, new_axis
 from tvmop.ir.scalars.value import Value, where
-from tvmop.ir.tensors import products, tensor
+from tvmop.ir.tensors import products, scans, tensor
 from tvmop.ir.tensors.program import Custom, instantiate
 from tvmop.ir.tensors.tensor import Batch, Shape, Stage, Tensor
 
@@ -36,6 +36,11 @@ def pullback(outputs: Sequence[Tensor], grads: Sequence[Tensor], sources: Sequen
             if last[owner.source] is owner and any(t in active and terms[t] for t in owner.source.outputs):
                 for target, term in _through_rule(owner.source, [_total(t, terms[t]) for t in owner.source.outputs]):
                     terms[target].append(term)
+        elif isinstance(owner.source, scans.Scan) and owner in active and terms[owner]:
+            values = owner.source.operands[0]
+            terms[values].append(_unbroadcast(values, scans.gradient(owner, _total(owner, terms[owner])), owner.batch))
+            if owner in gated or owner.source.running != "sum":
+                gated.add(values)
         elif owner in active and terms[owner]:
             if not isinstance(owner.source, Stage):
                 raise DefinitionError(f"the routine {owner.name} has no derivative; give the op one with @op.backward")
@@ -67,9 +72,12 @@ def _through_rule(custom: Custom, grads: list[Tensor]) -> Iterator[tuple[Tensor,
     found = instantiate(rule, [*grads, *custom.args, *outputs], dict(custom.sizes), leading)
     for arg, gradient in zip(custom.args, found, strict=True):
         if gradient is not None:
-            axes = list(map(new_axis, gradient.shape))
-            place, value = arg.broadcast(axes).node, gradient[axes].node
-            yield arg, _accumulate(f"d_{arg.name}", arg.shape, axes, place.args, value, outputs[0].batch)
+            yield arg, _unbroadcast(arg, gradient, outputs[0].batch)
+
+
+def _unbroadcast(arg: Tensor, gradient: Tensor, domain: Batch) -> Tensor:
+    axes = list(map(new_axis, gradient.shape))
+    return _accumulate(f"d_{arg.name}", arg.shape, axes, arg.broadcast(axes).node.args, gradient[axes].node, domain)
 
 
 def _shares(owner: Tensor, grad: Tensor, active: set[Tensor], gated: bool) -> Iterator[tuple[Node, Node]]:

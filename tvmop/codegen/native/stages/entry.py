@@ -62,7 +62,7 @@ def _bind_and_run(call: Call, options: Pointer[int]) -> int:
     if not binding.outputs_fit(call):
         return Status.BAD_SHAPES
     binding.merge_leading_axes(call)
-    if program.specialisation_count and specialisations.is_large(call):
+    if program.declines_all or (program.specialisation_count and specialisations.is_large(call)):
         own = specialisations.first_suitable(call)
         if own:
             return run_program(own.program, call.context, specialisations.arrays_for(call, own), options)
