@@ -6,6 +6,7 @@ from math import gcd, prod
 from typing import TYPE_CHECKING, Any
 
 from tvmop.ir.scalars.cost import cost
+from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.indices import extent, literal, typical
 from tvmop.ir.tensors.fused import FusedStage
 from tvmop.schedules import axes
@@ -17,11 +18,13 @@ if TYPE_CHECKING:
     from tvm.s_tir import Schedule
 
 _LIGHT, _MEDIUM = 24, 400  # operations
+_MANY_TERMS, _TILE_STEPS = 2048, 48
+_PANEL_ROWS, _PANEL_COLUMNS = 64, 128  # totals on the stack
 _PLAIN_TERMS = 1024  # of a product, up to which its blocks are added in their own precision
 
 
 def in_registers(
-    sch: Schedule, block: Any, kept: int, vector: int, width: int, row: int | None, height: int, *summing: Any
+    sch: Schedule, block: Any, kept: int, vector: int, width: int, row: int | None, height: int, is_wide: bool, *summing: Any
 ) -> None:
     """The loops keep their order, and the totals of a vector, or of a few rows of vectors, stay in registers.
 
@@ -30,9 +33,10 @@ def in_registers(
     loops, inner = [[loop] for loop in sch.get_loops(block)], []
     loops[vector][0], lanes = sch.split(loops[vector][0], [None, width])
     outer = [own[0] for own in loops[:kept]]
-    if row is not None:  # each vector of columns serves all the rows while it is in the cache
+    if row is not None:  # what goes with the outer of the two stays in the cache
         tiles, rows = sch.split(loops[row][0], [None, height])
-        outer = [*(loop for axis, loop in enumerate(outer) if axis not in (row, vector)), outer[vector], tiles]
+        pair = [outer[vector], tiles] if is_wide else [tiles, outer[vector]]
+        outer = [*(loop for axis, loop in enumerate(outer) if axis not in (row, vector)), *pair]
         inner = [rows]
     if summing:
         loops[summing[0]] = sch.split(loops[summing[0]][0], [None, summing[1]])
@@ -44,6 +48,23 @@ def in_registers(
     sch.vectorize(lanes)
     if summing:
         sch.annotate(loops[summing[0]][1], BLOCK_SUM, summing[2])
+
+
+def in_panels(
+    sch: Schedule, block: Any, kept: int, vector: int, width: int, row: int, height: int, summed: int, terms: int
+) -> None:
+    """For a long sum of products. A block of terms serves a panel of tiles while it is in the cache."""
+    loops = list(sch.get_loops(block))
+    column_panels, columns, lanes = sch.split(loops[vector], [None, max(1, _PANEL_COLUMNS // width), width])
+    row_panels, tiles, rows = sch.split(loops[row], [None, max(1, _PANEL_ROWS // (1 << (height - 1).bit_length())), height])
+    blocks, steps = sch.split(loops[summed], [None, terms])
+    outer = [*(loop for axis, loop in enumerate(loops[:kept]) if axis not in (row, vector)), column_panels, row_panels]
+    sch.reorder(*outer, *loops[kept:summed], blocks, columns, tiles, steps, *loops[summed + 1 :], rows, lanes)
+    for loop in outer:
+        sch.parallel(loop)
+    sch.unroll(rows)
+    sch.vectorize(lanes)
+    sch.annotate(steps, BLOCK_SUM, WIDE)
 
 
 def down_short_columns(
@@ -78,7 +99,22 @@ def choose(job: Job, vector_bytes: int) -> Steps:
         return Steps(reduction.down_columns, (kept, vector, width, height))
     row = stage.rows and job.axes.index(stage.rows)
     height = _height(stage, -(-width // register), vector_bytes) if stage.rows else 1
-    return Steps(in_registers, (kept, vector, width, row, height, *_summing(job)))
+    summing = _summing(job)
+    if row and summing and len(stage.totals) == 1 and _terms(stage) >= _MANY_TERMS:
+        return Steps(in_panels, (kept, vector, width, row, height, *summing[:2]))
+    is_wide = bool(row) and _box(stage, stage.vector) >= _box(stage, stage.rows)
+    return Steps(in_registers, (kept, vector, width, row, height, is_wide, *summing))
+
+
+def _box(stage: FusedStage, axis: Node) -> int:
+    """The steps that one run of the kernel is likely to take."""
+    length = typical(extent(axis))
+    return min(length, _TILE_STEPS) if axis in stage.tile else length
+
+
+def _terms(stage: FusedStage) -> int:
+    """That a result has in one run of the kernel."""
+    return prod(typical(extent(axis)) for axis in stage.reduced if axis not in stage.tile)
 
 
 def _accumulators(stage: FusedStage, vector_bytes: int) -> int:

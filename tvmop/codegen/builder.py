@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from filelock import FileLock
 
-from tvmop.codegen import compilation, header, linking, recipe, toolchain
+from tvmop.codegen import compilation, foresight, header, linking, recipe, toolchain
 from tvmop.codegen.compilation import Compilation
 from tvmop.codegen.cuda import nvcc
 from tvmop.codegen.entries import Entry
@@ -115,7 +115,8 @@ class Build:
         for algorithm, keys in _algorithms(definition.algorithm, definition.order):
             described: dict[tuple[Variant, str], dict[str, Any]] = {key: {} for key in keys}
             for (variant, role), target in product(keys, targets):
-                compiled[target].append(compilation.of(algorithm, variant, role, target))
+                classes = foresight.classes(algorithm, variant, role, target, definition.examples)
+                compiled[target].append(compilation.of(algorithm, variant, role, target, classes))
                 described[variant, role][target] = compiled[target][-1].description
             part.records[algorithm.interface.name] = manifest.encode_op(algorithm.interface, described, targets)
         examples = [

@@ -26,7 +26,7 @@ def of(algorithm: Algorithm, variant: Variant, role: str, target: str, classes: 
     unit = scheduled_unit(algorithm, variant, role, target)
     if target != "cpu":
         return Compilation(unit.kernel, [unit], None)
-    table, others = elementwise_entry.table_for(algorithm, variant, role, unit)
+    table, others = elementwise_entry.table_for(algorithm, variant, role, unit, classes)
     entry = entries.entry(elementwise_entry.run, table)
     return Compilation(unit.kernel._replace(entry=entry.symbol), [unit, *others], entry)
 

@@ -1,15 +1,18 @@
 """The entry of an elementwise op: a table that describes its kernel, and a function that hands it to the support."""
 
+from collections.abc import Iterable
 from typing import Any
 
+from tvmop.codegen import hoisting
 from tvmop.codegen.native.elementwise.entry import run_elementwise
 from tvmop.codegen.native.language import Symbol, native
-from tvmop.codegen.units import Unit, unit_for
+from tvmop.codegen.programs import Classes
+from tvmop.codegen.units import Unit, formula_unit, unit_for
 from tvmop.format import dtypes
 from tvmop.format.abi import DTYPE_CODES, Array, Context
 from tvmop.format.interface import Variant, graded_outputs
 from tvmop.format.structs import Pointer
-from tvmop.format.tile_abi import CALL_SHAPE, NO_AXES, Checks, ElementwiseKernel
+from tvmop.format.tile_abi import CALL_SHAPE, NO_AXES, Checks, ElementwiseKernel, Hoisting
 from tvmop.ir.tensors.algorithm import Algorithm, Gradient
 
 
@@ -18,7 +21,9 @@ def run(table: ElementwiseKernel, context: Context, arrays: Pointer[Array], _opt
     return run_elementwise(table, context, arrays)
 
 
-def table_for(algorithm: Algorithm, variant: Variant, role: str, unit: Unit) -> tuple[ElementwiseKernel, list[Unit]]:
+def table_for(
+    algorithm: Algorithm, variant: Variant, role: str, unit: Unit, classes: Classes
+) -> tuple[ElementwiseKernel, list[Unit]]:
     """The table for the unit of this variant and role, and the other units that it refers to."""
     if role == "check":
         return _counter(unit), []
@@ -30,8 +35,31 @@ def table_for(algorithm: Algorithm, variant: Variant, role: str, unit: Unit) -> 
         summed_to = (*models, *[CALL_SHAPE] * (outputs - len(models)))
     checks, others = _checks(checked, variant, first)
     optional = sum(1 << i for i in range(inputs) if not first <= i < len(variant.inputs))  # gradients and tangents
-    fields = {"optional": optional, "summed_to": summed_to, "checks": checks}
-    return _describe(unit, auto_broadcast=algorithm.interface.auto_broadcast, **fields), others
+    fields, hoistings = {"optional": optional, "summed_to": summed_to}, []
+    for parts in filter(None, (hoisting.split(unit.function, own) for own in classes.broadcast)):
+        name = algorithm.interface.name
+        early, rest = formula_unit(name, parts.early, sums=False), formula_unit(name, parts.rest, sums=unit.sums)
+        kernels = {"early": _describe(early, auto_broadcast=True), "rest": _describe(rest, auto_broadcast=True, **fields)}
+        hoistings.append(Hoisting(inputs=_bits(parts.broadcast), **kernels))
+        others += early, rest
+    unhoisted = set(hoistable(algorithm, variant, role) if classes.declines else ()).difference(*classes.broadcast)
+    fields |= {"hoisting_count": len(hoistings), "hoistings": hoistings or None, "unhoisted": _bits(unhoisted)}
+    return _describe(unit, auto_broadcast=algorithm.interface.auto_broadcast, checks=checks, **fields), others
+
+
+def hoistable(algorithm: Algorithm, variant: Variant, role: str) -> list[int]:
+    """The inputs of a formula that have work of their own, which is wasted where they are broadcast."""
+    interface = algorithm.interface
+    is_plain = interface.is_elementwise and interface.auto_broadcast and not (interface.draws or algorithm.schedules)
+    if not is_plain or role != "call" or algorithm.order > 1 or len(variant.inputs) < 2:
+        return []
+    first = len(graded_outputs(algorithm.forward.interface.variants)) if isinstance(algorithm, Gradient) else 0
+    function = unit_for(algorithm, variant, role).function
+    return [i for i in range(first, len(variant.inputs)) if hoisting.split(function, [i])]
+
+
+def _bits(numbers: Iterable[int]) -> int:
+    return sum(1 << number for number in numbers)
 
 
 def _describe(unit: Unit, **fields: Any) -> ElementwiseKernel:

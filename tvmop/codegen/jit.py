@@ -2,7 +2,6 @@
 
 import ctypes
 import hashlib
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,16 +9,16 @@ from typing import Any
 from tvmop.codegen import compilation, linking, programs, toolchain
 from tvmop.codegen.compilation import Compilation
 from tvmop.codegen.cuda import nvcc
+from tvmop.codegen.elementwise_entry import hoistable
 from tvmop.codegen.programs import Classes
 from tvmop.codegen.session import exclusive
-from tvmop.format import machine, specialisation, store
+from tvmop.codegen.specialisers import ForBroadcasts, ForSizes
+from tvmop.format import machine, store
 from tvmop.format.interface import Interface, Kernel, Variant
 from tvmop.format.lazy import lazy
-from tvmop.format.specialisation import Specialisation
 from tvmop.ir.tensors.algorithm import Algorithm
 from tvmop.runtime.compiled import LoadedKernel, LoadedProgram, locate
 from tvmop.runtime.cpu import native
-from tvmop.runtime.invocation import Invocation
 from tvmop.runtime.op import Op
 
 
@@ -40,42 +39,26 @@ class JitOp(Op):
 
     @exclusive()
     def _find_kernel(self, variant: Variant, role: str, target: str) -> LoadedKernel | LoadedProgram:
-        declines = programs.can_specialise(self.algorithm, role, target)
-        found = compilation.of(self.algorithm, variant, role, target, Classes(declines=declines))
-        if isinstance(found.description, Kernel):
-            return locate(found.description, _shared_object(found, target), target)
-        if declines:
-            return _Specialising(found, partial(compilation.of, self.algorithm, variant, role, target))
-        return LoadedProgram(found.description, partial(_shared_object, found, target), target)
+        compile_for = partial(compilation.of, self.algorithm, variant, role, target)
+        inputs = hoistable(self.algorithm, variant, role) if target == "cpu" else []
+        declines = bool(inputs) or programs.can_specialise(self.algorithm, role, target)
+        general = _loaded(compile_for(Classes(declines=declines)), target)
+        if not declines:
+            return general
+
+        def load(classes: Classes) -> Any:
+            return _loaded(compile_for(classes), target)
+
+        if isinstance(general, LoadedKernel):
+            return general._replace(specialiser=ForBroadcasts(load, inputs))
+        general.specialiser = ForSizes(load, general)
+        return general
 
 
-class _Specialising(LoadedProgram):
-    """A program that compiles kernels for each class of large calls, when it meets the first of them."""
-
-    def __init__(self, general: Compilation, compile_for: Callable[[Classes], Compilation]) -> None:
-        super().__init__(general.description, partial(_shared_object, general, "cpu"), "cpu")  # type: ignore[arg-type]
-        self._compile_for, self._points = compile_for, specialisation.points_of(self.program)
-        self._classes: dict[Specialisation, LoadedProgram] = {}
-
-    def suited_to(self, invocation: Invocation) -> LoadedProgram:
-        call = described(invocation, self._points)
-        if not call.is_large:
-            return self
-        with exclusive():
-            calls = next((own for own in self._classes if own.suits(call)), None)
-            calls = calls or specialisation.class_of(call, list(self._classes))
-            if calls not in self._classes:
-                found = self._compile_for(Classes((calls,), declines=True))
-                self._classes[calls] = LoadedProgram(found.description, partial(_shared_object, found, "cpu"), "cpu")  # type: ignore[arg-type]
-                self._classes[calls].general = self
-            return self._classes[calls]
-
-
-def described(invocation: Invocation, points: Any) -> specialisation.Call:
-    binding, first = invocation.binding, invocation.executable.input_count
-    keywords = {name: binding[name] for name in invocation.executable.options if name in binding.size_keywords}
-    wanted, saved = ([p - first for p in sorted(own) if p >= first] for own in (invocation.outputs, invocation.inputs))
-    return specialisation.Call(binding.sizes | keywords, binding.batches, binding.evaluate(points), tuple(wanted), tuple(saved))
+def _loaded(found: Compilation, target: str) -> LoadedKernel | LoadedProgram:
+    if isinstance(found.description, Kernel):
+        return locate(found.description, _shared_object(found, target), target)
+    return LoadedProgram(found.description, partial(_shared_object, found, target), target)
 
 
 @exclusive()

@@ -78,7 +78,7 @@ def _cut(call: _Call, arrays: Pointer[Array], number: int, item: Pointer[Array],
             view.strides[axis] = 0 if dimension == _NEW or not whole.strides else whole.strides[whole.ndim + dimension]
         rest, axis = number, leading - 1
         while rest:
-            if whole.shape[axis] > 1:
+            if axis < whole.ndim + operand.leading and whole.shape[axis] > 1:
                 view.data += rest % result.shape[axis] * whole.strides[axis]
             rest, axis = rest // result.shape[axis], axis - 1
 
@@ -115,18 +115,22 @@ def _of_routine(outputs: Sequence[Tensor], source: Routine) -> Replacement | Non
 
 
 def _of_product(stage: Stage) -> Replacement | None:
-    """A sum over k of a[m, k] * b[k, n], or of a[m, k] * b[k]. Either factor may be transposed."""
-    value = stage.values[0]
+    """A sum over k of a[m, k] * b[k, n], or of a[m, k] * b[k]. Either factor may be transposed.
+
+    The items of a batch may lie along one more axis, which comes first in the tensors that have it.
+    """
+    value, items = stage.values[0], stage.indices[:-2]
     if len(stage.values) > 1:
         return None
-    if stage.combiner != "sum" or len(stage.reduced) != 1 or len(stage.indices) not in (1, 2) or value.op != "mul":
+    if stage.combiner != "sum" or len(stage.reduced) != 1 or len(stage.indices) not in (1, 2, 3) or value.op != "mul":
         return None
     if value.dtype not in ("float32", "float64") or any(factor.op != "load" for factor in value.args):
         return None
-    m, n, k = stage.indices[0], (*stage.indices, None)[1], stage.reduced[0]
+    (m, n, *_), k = (*stage.indices[len(items) :], None), stage.reduced[0]
     a, b = sorted(value.args, key=lambda load: m not in load.args)
     operands = []
-    for positions, axes in ((a.args, (m, k)), (b.args, (k, n)), (stage.indices, (m, n))):
+    for given, axes in ((a.args, (m, k)), (b.args, (k, n)), (stage.indices, (m, n))):
+        positions = given[1:] if given[:1] == items else given
         if len(set(positions)) != len(positions) or set(positions) != set(axes) - {None}:
             return None
         dimensions = tuple(_NEW if axis is None else positions.index(axis) - len(positions) for axis in axes)

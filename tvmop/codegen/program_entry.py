@@ -34,6 +34,7 @@ class Tile(NamedTuple):
     axes: tuple[int, ...]
     grains: tuple[int, ...]
     point_bytes: Any
+    band: tuple[Any, ...] | None
 
 
 class CpuProgram(NamedTuple):
@@ -49,6 +50,8 @@ class CpuProgram(NamedTuple):
     groups: Sequence[int] = ()
     tiles: Mapping[int, Tile] = {}
     tile_axes: Mapping[int, Sequence[int]] = {}
+    hosts: Mapping[int, int] = {}
+    guards: Sequence[int] = ()
 
 
 class Entrance(NamedTuple):
@@ -120,6 +123,7 @@ class _Tables:
             "check": [tables.CheckTable(failures=check.count, message=_message(check)) for check in program.checks],
             "specialisation": [self._specialisation(*pair, plain) for pair in entrance.specialised],
             "argument": [self.arguments.get(number, NONE) for number in range(entrance.argument_count)],
+            "guard": list(self.own.guards),
             "set": [tables.ArgumentSet(count=len(inputs), inputs=inputs) for inputs in self.sets],
         }
         nonempty = self.sizes.numbers([size for size, _ in program.nonempty])
@@ -185,6 +189,7 @@ class _Tables:
             shape=self.sizes.numbers(tensor.shape),
             batch=self._set(tensor.batch),
             is_rows=number in self.own.row_tensors,
+            host=self.own.hosts.get(number, NONE),
             tile_axes=self.own.tile_axes.get(number),
         )
 
@@ -205,7 +210,7 @@ class _Tables:
             extents=self.sizes.numbers(step.extents),
             shared=[role != KEPT for role in step.roles],
             row_axes=self.own.row_axes.get(number, (NONE, NONE)),
-            tile=tile and tables.TileTable(rank=len(tile.axes), axes=tile.axes, grains=tile.grains, point_bytes=self.sizes.number(tile.point_bytes)),
+            tile=tile and self._tile(tile),
             is_pointwise=step.combiner is None,
             scatters=step.scatters,
             cost=self.sizes.number(step.cost),
@@ -217,6 +222,13 @@ class _Tables:
             join_sums=self._join("sum", "float64", dtype),
             library=self.own.libraries.get(number),
         )
+
+    def _tile(self, tile: Tile) -> tables.TileTable:
+        band, size = None, self.sizes.number
+        if tile.band:
+            row, column, start_slope, start, stop_slope, stop = tile.band
+            band = tables.BandTable(row=row, column=column, start_slope=start_slope, start=size(start), stop_slope=stop_slope, stop=size(stop))
+        return tables.TileTable(rank=len(tile.axes), axes=tile.axes, grains=tile.grains, point_bytes=size(tile.point_bytes), band=band)
 
     def _join(self, *key: Any) -> tables.JoinTable | None:
         step = self.program.combiners.get(combiner_key(*key))

@@ -62,14 +62,15 @@ class Classes(NamedTuple):
 
     specialisations: tuple[Specialisation, ...] = ()
     declines: bool = False  # whether the entry leaves other large calls to a caller that can compile more
+    broadcast: tuple[tuple[int, ...], ...] = ()  # for a formula, sets of inputs whose own work is done once
 
 
 def can_specialise(algorithm: Algorithm, role: str, target: str) -> bool:
     """A user's schedule is honoured at every size. Ops for any axes have kernels for each layout instead."""
-    interface, first = algorithm.interface, _undifferentiated(algorithm)
+    interface = algorithm.interface
     is_plain = not (interface.takes_any_axes or interface.draws or interface.is_elementwise or role in sparse.ROLES)
     is_scheduled = target in algorithm.schedules or user_schedule.may_round_differently(algorithm, target)
-    return target == "cpu" and is_plain and not is_scheduled and len(first.interface.parameters.arguments) <= MAX_ARGUMENTS
+    return target == "cpu" and is_plain and not is_scheduled and argument_count(algorithm) <= MAX_ARGUMENTS
 
 
 def lower(
@@ -86,14 +87,17 @@ def lower(
         return Lowered(own.program, units, None)
     found = [(calls, *specialised(algorithm, program, calls)) for calls in classes.specialisations]
     units = [*([] if found and classes.declines else units), *(unit for *_, more in found for unit in more)]
-    count, broadcasts = len(_undifferentiated(algorithm).interface.parameters.arguments), algorithm.interface.auto_broadcast
+    count, broadcasts = argument_count(algorithm), algorithm.interface.auto_broadcast
     entrance = program_entry.Entrance(count, broadcasts, default, [pair[:2] for pair in found], classes.declines)
     entry, options = program_entry.entry(own, entrance)
     return Lowered(own.program._replace(entry=entry.symbol, options=options), units, entry)
 
 
-def _undifferentiated(algorithm: Algorithm) -> Algorithm:
-    return _undifferentiated(algorithm.forward) if isinstance(algorithm, Gradient) else algorithm
+def argument_count(algorithm: Algorithm) -> int:
+    """Of the op that was written, however often it has been differentiated."""
+    while isinstance(algorithm, Gradient):
+        algorithm = algorithm.forward
+    return len(algorithm.interface.parameters.arguments)
 
 
 @lru_cache(maxsize=16)  # 16-bit variants share programs
@@ -116,10 +120,10 @@ def _general(
 
 def specialised(algorithm: Algorithm, program: Program, calls: Specialisation) -> tuple[CpuProgram, list[NestUnit]]:
     program, writer = specialising.specialised(program, calls), StepWriter(algorithm.interface.name, [ALONG])
-    groups, plain, fused = pipeline.fused(program, 1 if calls.lifts else calls.items.typical)
-    jobs = {job: plain.get(job) for group in groups for job in group}
-    own = _described(algorithm.interface, program, writer, jobs, fused)
-    return tile_groups.described(own, groups, writer.numbers, set(fused.values())), writer.units
+    fused = pipeline.fused(program, 1 if calls.lifts else calls.items.typical)
+    jobs = {job: fused.plain.get(job) for group in fused.groups for job in group}
+    own = _described(algorithm.interface, program, writer, jobs, fused.results)
+    return tile_groups.described(own, fused, writer.numbers), writer.units
 
 
 def _described(

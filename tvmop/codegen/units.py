@@ -67,6 +67,10 @@ def unit_for(algorithm: Algorithm, variant: Variant, role: str) -> Unit:
     sums = role == "check" or (role == "call" and algorithm.order > 0)
     if role == "call" and not sums:
         function = _convert_inside(function, variant)
+    return formula_unit(name, function, sums=sums)
+
+
+def formula_unit(name: str, function: Function, *, sums: bool) -> Unit:
     digest = hashlib.sha256(f"{generator_digest()} {function.digest} {sums}".encode()).hexdigest()
     return Unit(f"tvmop_{re.sub('[^A-Za-z0-9]', '_', name)[:60]}_{digest[:20]}", function, sums)
 

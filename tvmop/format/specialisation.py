@@ -54,6 +54,12 @@ class Call(NamedTuple):
         return dict(sorted(found.items(), key=lambda pair: (-pair[1], pair[0])))
 
     @property
+    def should_lift(self) -> bool:
+        """Whether a leading axis is better as an axis of the stages: if items are small, or share some argument."""
+        first = next(iter(self.patterns), None)
+        return first is not None and (self.points < _LARGE_ITEM or len(first) < len(self.batches))
+
+    @property
     def is_large(self) -> bool:
         return 0 not in self.sizes.values() and self.points * prod(self.patterns.values()) >= LARGE_CALL
 
@@ -84,15 +90,15 @@ def class_of(call: Call, earlier: Sequence[Specialisation] = ()) -> Specialisati
         others = {own for other in earlier if not (own := dict(other.sizes)[name]).holds(size) or own.most > size}
         if is_narrow and size <= _MEDIUM and len(others) < (_SHORT_VALUES if size <= _SHORT else 1):
             return Range(size, size, size)
-        return _range_of(size) if is_narrow else ANY_SIZE
+        return range_of(size) if is_narrow else ANY_SIZE
 
-    count, lifts = next(iter(patterns.values()), 1), bool(patterns) and call.points < _LARGE_ITEM
-    items = _range_of(count) if is_narrow else ANY_SIZE
+    count, lifts = next(iter(patterns.values()), 1), call.should_lift
+    items = range_of(count) if is_narrow else ANY_SIZE
     sizes = tuple((name, bounds(name, size)) for name, size in sorted(call.sizes.items()))
     return Specialisation(sizes, tuple(patterns), items._replace(least=max(items.least, 1 + lifts)), lifts, *call[3:])
 
 
-def _range_of(size: int) -> Range:
+def range_of(size: int) -> Range:
     return next(bounds for bounds in _RANGES if bounds.holds(size))
 
 

@@ -16,6 +16,7 @@ from __future__ import annotations
 from tvmop.format.structs import Pointer, Struct
 
 STOP_HOOK = "tvmop_stop_hook"
+LEAST_REUSE = 4  # times that an element is used, for work on it alone to be worth storing
 MAX_OPERANDS = 64  # the bits of `wanted`, and NumPy's limit for a ufunc
 
 MAX_THREADS = 256
@@ -51,6 +52,17 @@ class ElementwiseKernel(Struct):
     # the output is summed to whatever shape it is given with. 0 stands for CALL_SHAPE throughout.
     summed_to: Pointer[int]
     checks: Checks  # or 0
+    hoisting_count: int
+    hoistings: Pointer[Hoisting]
+    unhoisted: int  # a bit for each input for which one could be compiled. A call that is DECLINING may be declined.
+
+
+class Hoisting(Struct):
+    """The same work in two kernels, for calls in which some inputs are broadcast."""
+
+    inputs: int  # a bit for each of those
+    early: ElementwiseKernel  # takes just those
+    rest: ElementwiseKernel  # takes all the inputs, and then the results of `early`
 
 
 class Checks(Struct):

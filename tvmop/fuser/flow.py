@@ -35,6 +35,11 @@ def live(jobs: Iterable[Job], results: Collection[Tensor]) -> list[Job]:
     return found[::-1]
 
 
+def outliving(cluster: Cluster, clusters: Iterable[Cluster], results: Collection[Tensor]) -> set[Tensor]:
+    """The results, and all that the other clusters read."""
+    return {*results, *(read for other in clusters if other is not cluster for job in other for read in job.source.inputs)}
+
+
 class Flow:
     """Clusters of jobs, each of which runs as a whole."""
 

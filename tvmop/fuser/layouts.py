@@ -14,14 +14,16 @@ from tvmop.fuser.flow import Cluster
 from tvmop.fuser.measures import Scale, byte_count, elements, points, steps, work
 from tvmop.ir.scalars import graph, indices
 from tvmop.ir.scalars.graph import Node
-from tvmop.ir.scalars.indices import axes_in, extent, literal, new_axis
+from tvmop.ir.scalars.indices import axes_in, extent, index, literal, new_axis, typical
+from tvmop.ir.scalars.simplifying import simplified
 from tvmop.ir.tensors.fused import FusedStage, Store, fused_stage
-from tvmop.ir.tensors.tensor import Tensor
+from tvmop.ir.tensors.tensor import Shape, Tensor
 from tvmop.schedules.axes import is_product, rows_of
 
 # What a vector of each costs, in operations.
 _LOAD, _STEPPED_LOAD, _STORE, _STEPPED_STORE, _MASKED_STORE, _JOINING_LANES = 1, 12, 2, 20, 40, 24
-_LANES = 8
+_MISSED_STORE, _LONG_ROW = 100, 2048  # down a column of a tile whose rows are that long
+_LANES, _LINE = 8, 16  # elements
 _ENOUGH_TILES = 8  # for the threads
 _MINOR = 128  # times fewer points than another, and a stage has no say in the size of their tiles
 _LARGE = 4 << 20  # bytes, from which a whole copy costs memory as well as time
@@ -60,7 +62,7 @@ class _Planner:
         grains = _grains([_with_axes(stage, choice) for stage, choice in zip(stages, choices, strict=True)])
         tiles = self._scale.items * prod(-(-steps(axis) // grain) for axis, grain in zip(stages[0].tile, grains, strict=True))
         if grains and tiles < _ENOUGH_TILES and not any(self._scale.is_pairwise(t) for job in group for t in job.outputs):
-            return [new for stage in stages for new in self.arranged((flow.job_of(replace(stage, tile=())),))]
+            return [new for stage in stages for new in self.arranged((flow.job_of(replace(stage, tile=(), band=None)),))]
         self._last = last
         whole, own, tiled = list[FusedStage](), list[FusedStage](), set[Copy]()
         for stage, choice in zip(stages, choices, strict=True):
@@ -109,7 +111,8 @@ class _Planner:
             stepping, side = each * len(loads) * _STEPPED_LOAD, sides.pop()
             copying = 0 if (read, side) in copies else elements(read) / _LANES * (_STEPPED_LOAD + _STORE + _LOAD)
             copying *= 16 if byte_count(read) > _LARGE and not _tile_of(stage, read) else 1
-            if side is not None and not sides and copying < stepping and not indices.is_one(read.shape[side]):
+            can_copy = side is not None and not sides and not indices.is_one(read.shape[side])
+            if can_copy and copying < stepping and not (stage.band and _tile_of(stage, read) and _has_column(stage, read)):
                 wanted.append((read, side))
             total += copying if (read, side) in wanted else stepping
         for store in stage.stores:
@@ -119,6 +122,8 @@ class _Planner:
             elif store.tensor in self._free or _side(store.indices, axis) == store.tensor.ndim - 1:
                 has_tail = not literal(extent(axis)) or length % _LANES
                 total += times * (_STORE + bool(has_tail) * _MASKED_STORE / vectors)
+                if is_tiled and stage.tile and axis not in stage.tile and length >= _LONG_ROW:
+                    total += times * _MISSED_STORE
             else:
                 total += times * _STEPPED_STORE
         return _Choice(total, axis, tuple(wanted))
@@ -137,7 +142,8 @@ class _Planner:
         (owner, side), stored = copy, self._stored(copy[0])
         tile, axes = _tile_of(reader, owner), tuple(map(new_axis, owner.shape))
         batch = reader.domain if tile else owner.batch
-        made = self._forms[copy] = Tensor(f"{owner.name}_packed", _moved(owner.shape, side), owner.dtype, batch)
+        shape = _moved(owner.shape, side) if tile else _padded(_moved(owner.shape, side))
+        made = self._forms[copy] = Tensor(f"{owner.name}_packed", shape, owner.dtype, batch)
         store = Store(made, _moved(axes, side), self._form(stored)[_moved(axes, stored[1])].node, is_total=False)
         stage = fused_stage(_moved(axes, stored[1]), (), [store], None, batch)
         names = dict(zip(_moved(axes, side), stage.stores[0].indices, strict=True))
@@ -169,6 +175,12 @@ def _moved[T](items: Sequence[T], side: int) -> tuple[T, ...]:
     return (*items[:side], *items[side + 1 :], *items[side:][:1]) if items else ()
 
 
+def _padded(shape: Shape) -> Shape:
+    """Long rows take an odd number of cache lines, so that a column does not crowd one set of the cache."""
+    lines = (index(shape[-1]) + 2 * _LINE - 1) // (2 * _LINE) * 2 + 1
+    return (*shape[:-1], *simplified([(lines * _LINE).node])) if typical(shape[-1]) >= 8 * _LINE else shape
+
+
 def _dimensions(positions: Sequence[Node], axis: Node | None) -> list[int]:
     return [d for d, position in enumerate(positions) if axis in axes_in([position])]
 
@@ -187,6 +199,10 @@ def _tile_of(stage: FusedStage, read: Tensor) -> tuple[int, ...]:
         if all(use[d] is axis for use in uses) and indices.same(extent(axis), read.shape[d])
     ]  # fmt: skip
     return tuple(found) if [uses[0][d] for d in found] == list(stage.tile) else ()
+
+
+def _has_column(stage: FusedStage, read: Tensor) -> bool:
+    return any(stage.band and stage.band.column in load.args for load in stage.loads if load.attr is read)
 
 
 def _count_streams(stage: FusedStage, vector: Node | None) -> int:

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
+from typing import NamedTuple
 
-from tvmop.fuser import digits, flow, gathers, inlining, layouts, merging, sharing, tiling, unrolling
+from tvmop.fuser import digits, flow, gathers, inlining, layouts, masks, merging, sharing, tiling, unrolling
 from tvmop.fuser.flow import Cluster
 from tvmop.fuser.measures import Scale, steps
 from tvmop.ir.scalars.graph import Node
@@ -19,11 +21,15 @@ _LONG_SIDE = 256  # of a product that BLAS does best
 _MOST_JOBS = 200  # beyond which the search for groups would take longer than the compiler
 
 
-def fused(program: Program, items: int) -> tuple[list[Cluster], dict[Job, Stage], dict[Tensor, Tensor]]:
-    """The groups in order, the plain stage of each job that BLAS might take, and what outputs and checks become.
+class Fused(NamedTuple):
+    groups: list[Cluster]  # in order
+    plain: dict[Job, Stage]  # the stage of each job that BLAS might take, before any operand was packed
+    results: dict[Tensor, Tensor]  # what the outputs and the checks' counts become
+    guards: list[Tensor]  # counts that must be 0 for a band to hold
 
-    `items` is the typical number of leading elements that have no axis of their own.
-    """
+
+def fused(program: Program, items: int) -> Fused:
+    """`items` is the typical number of leading elements that have no axis of their own."""
     roots = [*filter(None, program.outputs), *(check.count for check in program.checks)]
     scale = Scale([*filter(None, program.inputs), *roots], items)
     results = _each_stage(roots, lambda owner: unrolling.without_reduction(gathers.as_gather(owner)))
@@ -39,8 +45,11 @@ def fused(program: Program, items: int) -> tuple[list[Cluster], dict[Job, Stage]
             jobs += [*copies, job]
             plain[job] = owner.source
     jobs = sharing.shared(merging.merged(flow.live(jobs, results), results))
-    groups = layouts.laid_out(tiling.grouped(jobs, results, scale), results, scale)
-    return groups, plain, dict(zip(roots, results, strict=True))
+    groups = tiling.grouped(jobs, results, scale)
+    groups = [masks.banded(group, flow.outliving(group, groups, results)) for group in groups]
+    guards = masks.irregularities(list(filter(None, program.inputs))) if any(map(masks.has_band, chain(*groups))) else []
+    groups = [*((_as_fused(Job((guard,), guard.source)),) for guard in guards), *groups]
+    return Fused(layouts.laid_out(groups, [*results, *guards], scale), plain, dict(zip(roots, results, strict=True)), guards)
 
 
 def _each_stage(roots: Sequence[Tensor], convert: Callable[[Tensor], Tensor]) -> list[Tensor]:
@@ -58,7 +67,8 @@ def _can_fuse(job: Job, scale: Scale) -> bool:
     stage = job.source
     if not isinstance(stage, Stage) or stage.scatters or families.gate(job) is not None:
         return False
-    is_large = len(stage.axes) == 3 and min(map(steps, stage.axes)) >= _LONG_SIDE and is_product(stage)
+    is_plain = len(stage.indices) in (2, 3) and len(stage.reduced) == 1 and is_product(stage)
+    is_large = is_plain and min(map(steps, stage.axes[-3:])) >= _LONG_SIDE
     return not is_large or any(map(scale.is_pairwise, job.operands))
 
 

@@ -12,20 +12,21 @@ from tvmop.format import dtypes
 from tvmop.fuser import flow
 from tvmop.fuser.flow import Cluster, Flow
 from tvmop.fuser.measures import Scale, byte_count, elements, steps
+from tvmop.fuser.unrolling import is_tiny
 from tvmop.ir.scalars import graph, indices
 from tvmop.ir.scalars.graph import Node
-from tvmop.ir.scalars.indices import extent, literal
+from tvmop.ir.scalars.indices import extent
 from tvmop.ir.tensors.fused import FusedStage
 from tvmop.ir.tensors.tensor import Tensor
 from tvmop.schedules.axes import is_product
-from tvmop.schedules.job import SHORT_SIDE, Job
+from tvmop.schedules.job import Job
 
 Alignment = dict[Job, Node]  # one axis of a group, as each of its jobs has it
-_ENOUGH_TILES = 32
+_ENOUGH_TILES, _PLENTY_OF_TILES = 32, 256
 _LARGEST_TILE, _SMALL_TILE = 1 << 20, 1 << 17  # bytes of one tensor
 _LARGEST_SUM = 1 << 19  # elements, of which each task may keep a part
 _LONG_PRODUCT = 256  # terms. A shorter sum of products is over before its parts have paid.
-_MOST_TILE_AXES = 3
+_MANY_ROWS = 64
 _MOST_REPEATS = 4
 
 
@@ -49,7 +50,7 @@ def _clusters(jobs: Sequence[Job], scale: Scale) -> list[Cluster]:
         first, last = order.writers[read], order.writers[job.outputs[0]]
         chosen = {first, last, *order.between(first, last)}
         joined = tuple(own for own in jobs if order.writers[own.outputs[0]] in chosen)
-        if first != last and _is_worth_tiling(joined, list(_alignments(joined)), scale):
+        if first != last and _is_worth_tiling(joined, _good_alignments(joined, scale), scale):
             order = Flow([joined, *(own for n, own in enumerate(order.clusters) if n not in chosen)])
     return order.ordered()
 
@@ -70,6 +71,22 @@ def _is_worth_tiling(jobs: Cluster, alignments: Sequence[Alignment], scale: Scal
 
 def _count_tiles(alignments: Sequence[Alignment]) -> int:
     return prod(steps(next(iter(own.values()))) for own in alignments)
+
+
+def _good_alignments(jobs: Cluster, scale: Scale) -> list[Alignment]:
+    """Short pieces of a matrix's long rows are slow to read, which only a pairwise tensor makes up for."""
+    found, passed = list(_alignments(jobs)), _passed(jobs)
+
+    def cuts_rows(stage: FusedStage, axis: Node) -> bool:
+        accesses = [(load.attr, load.args) for load in stage.loads] + [own[:2] for own in stage.stores]
+        return any(
+            owner not in passed and positions[-1:] == (axis,) and elements(owner) >= _MANY_ROWS * steps(axis)
+            for owner, positions in accesses
+        )
+
+    if any(map(scale.is_pairwise, passed)):
+        return found
+    return [own for own in found if not any(cuts_rows(job.source, axis) for job, axis in own.items())]
 
 
 def _alignments(jobs: Cluster) -> Iterator[Alignment]:
@@ -105,7 +122,7 @@ def _link(writer: FusedStage, reader: FusedStage, passed: Tensor) -> dict[Node, 
 
 
 def _can_cut(stage: FusedStage, axis: Node) -> bool:
-    if (literal(extent(axis)) or SHORT_SIDE + 1) <= SHORT_SIDE:
+    if is_tiny(axis):
         return False
     if axis in stage.reduced and is_product(stage) and steps(axis) < _LONG_PRODUCT:
         return False
@@ -121,14 +138,15 @@ def _with_tiles(jobs: Cluster, scale: Scale) -> Cluster:
         return jobs
     largest = max(_passed(jobs), key=byte_count)
     writer, store = next((job, s) for job in jobs for s in job.source.stores if s.tensor is largest)
-    found = sorted(_alignments(jobs), key=lambda own: store.indices.index(own[writer]))
-    chosen = [own for own in found if all(axis not in job.source.reduced for job, axis in own.items())]
-    for alignment in found:
-        tiles = _count_tiles(chosen)
-        if not chosen or tiles * scale.items < _ENOUGH_TILES or byte_count(largest) > tiles * _SMALL_TILE:
-            chosen += [alignment] * (alignment not in chosen)
+    found = sorted(_good_alignments(jobs, scale), key=lambda own: store.indices.index(own[writer]))
+    sums = [any(axis in job.source.reduced for job, axis in own.items()) for own in found]
+    chosen: list[Alignment] = []
+    for is_summed, alignment in sorted(zip(sums, found, strict=True), key=lambda pair: pair[0]):
+        tiles, wanted = _count_tiles(chosen), _ENOUGH_TILES if is_summed else _PLENTY_OF_TILES
+        if not chosen or tiles * scale.items < wanted or byte_count(largest) > tiles * _SMALL_TILE:
+            chosen.append(alignment)
     found = [own for own in found if own in chosen]
-    return tuple(flow.job_of(replace(job.source, tile=tuple(own[job] for own in found[:_MOST_TILE_AXES]))) for job in jobs)
+    return tuple(flow.job_of(replace(job.source, tile=tuple(own[job] for own in found))) for job in jobs)
 
 
 def _with_sources_repeated(jobs: Sequence[Job], clusters: Sequence[Cluster], scale: Scale) -> Iterator[list[Job]]:

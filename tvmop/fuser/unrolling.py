@@ -34,12 +34,14 @@ def without_reduction(owner: Tensor) -> Tensor:
     stage = owner.source
     if not isinstance(stage, Stage) or stage.combiner not in _PLAIN_COMBINERS or not stage.reduced:
         return owner
+    kept = stage.indices
+    if stage.value is identity(stage.combiner, stage.value.dtype).node:  # as a check is that these sizes settle
+        return tensor.stage(owner.name, owner.shape, kept, kept, stage.value, None, stage.domain, owner.batch)
     if any((literal(extent(axis)) or 0) < 1 for axis in stage.reduced) or stage.value.op == "rare":
         return owner
     if points(stage.reduced) > (_MOST_COPIES if work(stage.values) <= _CHEAP_TERM else TINY):
         return owner
     value = _combined(stage.combiner, [simplified(stage.values, at)[0] for at in _points_of(stage.reduced)])
-    kept = stage.indices
     return tensor.stage(owner.name, owner.shape, kept, kept, value, None, stage.domain, owner.batch)
 
 

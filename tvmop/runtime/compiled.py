@@ -21,6 +21,8 @@ from tvmop.runtime.tensor.binding import Binding, Placed
 
 # In place of an entry: interpret(arrays, flags, sizes, is_checked, space) gives the number of a failed check, or None.
 Interpreter = Callable[..., int | None]
+# Gives the executable that has kernels for just such an invocation, if that is worth compiling.
+Specialiser = Callable[[Any], Any]
 
 
 class LoadedKernel(NamedTuple):
@@ -34,6 +36,7 @@ class LoadedKernel(NamedTuple):
     copies: int  # for CUDA, the address of the image that holds the copy kernels
     entry: int = 0
     interpret: Interpreter | None = None
+    specialiser: Specialiser | None = None
 
     @property
     def content(self) -> Any:
@@ -61,10 +64,6 @@ class LoadedKernel(NamedTuple):
     def reads_saved(self) -> bool:
         """Whether results that the caller has saved spare it any work. It computes them again in the same pass."""
         return False
-
-    def suited_to(self, invocation: Any) -> Executable:
-        """What runs an invocation of it: itself, or the same with kernels for just such sizes."""
-        return self
 
     def uses(self, position: int) -> bool:
         return True
@@ -103,6 +102,7 @@ class LoadedProgram:
         self.tensors = (*program.inputs, *program.outputs, *(check.found for check in program.checks))
         self.input_count, self.array_count = len(program.inputs), len(self.tensors)
         self.plans: dict[Any, Any] = {}  # for CUDA
+        self.specialiser: Specialiser | None = None
         self.general: LoadedProgram | None = None  # that takes any call, if this takes only some
 
     @lazy
@@ -115,9 +115,6 @@ class LoadedProgram:
 
     def address(self, symbol: str) -> int:
         return address_in(self.shared, symbol)
-
-    def suited_to(self, invocation: Any) -> Executable:
-        return self
 
     def uses(self, position: int) -> bool:
         return self.tensors[position] is not None

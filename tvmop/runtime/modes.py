@@ -185,8 +185,8 @@ def _want_results(call: Call, invocation: Invocation, first: int) -> Any:
 
 
 def _finish(call: Call, invocation: Invocation, results: Any, preparation: Preparation | None) -> Any:
-    if invocation.outputs:
-        invocation = invocation._replace(executable=invocation.executable.suited_to(invocation))
+    if invocation.outputs and (specialiser := invocation.executable.specialiser):
+        invocation = invocation._replace(executable=specialiser(invocation) or invocation.executable)
     found = call.run(invocation)
     if preparation and call.is_repeatable and found:
         preparation.complete(call, invocation, results)

@@ -16,7 +16,7 @@ from tvmop.runtime.cpu import native
 from tvmop.runtime.op import Op
 
 _Observer = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p, ctypes.c_int64)
-_LEAST_RUNS, _PATIENCE = 3, 0.2  # seconds
+_PATIENCE = 0.2  # seconds
 _PLACES = {Observation.WHOLE: "whole", Observation.TILE: "tile", Observation.PARTS: "partial sums"}
 
 
@@ -53,7 +53,7 @@ class Profile(NamedTuple):
 def profile(op: Op, /, *args: Any, **kwargs: Any) -> Profile:
     """Each kernel's time and each intermediate's size, for `op(*args, **kwargs)` and for its `value_and_vjp`.
 
-    The arguments are arrays on the CPU. Each time is that of the quickest of several calls, after any compiling.
+    The arguments are arrays on the CPU. Each time is that of the quickest call in a fifth of a second, after any compiling.
     """
     if not isinstance(op, Op):
         raise TypeError(f"profile takes an op and then its arguments, as in profile(op, x, y), not {op!r}")
@@ -72,7 +72,7 @@ def profile(op: Op, /, *args: Any, **kwargs: Any) -> Profile:
 def _measured(name: str, call: Callable[[], object]) -> Pass:
     """A formula has one kernel, which its entry does not time."""
     runs, totals, deadline = list[list[Kernel]](), list[float](), time.perf_counter() + _PATIENCE
-    while len(runs) < _LEAST_RUNS or time.perf_counter() < deadline:
+    while not runs or time.perf_counter() < deadline:
         runs.append(_kernels(_observations(call)))
         start = time.perf_counter()
         call()

@@ -63,6 +63,9 @@ class Memory:
         frame, points = self._frame, graph.find(nodes, "point")
         if isinstance(frame.source, Routine):
             prefetch.gathered_rows(frame, graph.find(nodes, "load"), scope.at, scope.mask)
+        elif frame.is_fused and frame.source.rows is not None:
+            if points[0].attr == 0 and not any(scope.steps.values()):  # once for each term of a tile
+                prefetch.next_columns(frame, self.point(points[0].args, scope.moved(scope.vector, index(0))))
         elif points and frame.vector is not BATCH:
             stage = frame.source
             scattered = [frame.job.outputs[0][stage.indices].node] if stage.scatters else []

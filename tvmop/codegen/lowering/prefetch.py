@@ -1,17 +1,19 @@
 """Asks for memory ahead of time, where the CPU cannot guess what comes next."""
 
 from collections.abc import Iterable
+from math import prod
 
 from tvmop.codegen.lowering.frame import Frame, Point
 from tvmop.format import dtypes
-from tvmop.ir.scalars import graph
+from tvmop.ir.scalars import graph, indices
 from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.indices import least
 from tvmop.ir.scalars.value import Value
 from tvmop.schedules.job import BATCH
 
 _LINE = 64  # bytes
-_ITEMS_AHEAD = 2
+_NEAR = 1 << 19  # bytes that stay in a core's own cache
+_ITEMS_AHEAD = _LINES_AHEAD = 2
 _BYTES_AHEAD = 4096
 _CACHED = 4 << 20  # bytes of results, up to which the operands are likely to be in a cache
 
@@ -49,3 +51,15 @@ def small_matrices(frame: Frame, item: Value, rows: list[Value]) -> None:
             share = size // height
             for line in frame.loop(address + first * share, address + least(last, height) * share, _LINE):
                 frame.add("prefetch", line.node)
+
+
+def next_columns(frame: Frame, at: Point) -> None:
+    """A tile of a product goes down the columns of a large operand, a row apart. Ask for those of a later tile."""
+    stage = frame.source
+    for load in stage.loads:
+        last = indices.axes_in(load.args[-1:])
+        is_large = prod(map(indices.typical, load.attr.shape)) * dtypes.itemsize(load.dtype) > _NEAR
+        is_tiled = bool(stage.tile) and set(stage.tile) <= set(load.args)
+        if is_large and not is_tiled and load.attr.ndim > 1 and last in ([stage.vector], [stage.rows]):
+            base, offset, *_ = frame.lower(load, at).node.args
+            frame.add("prefetch", (Value(base) + Value(offset) + _LINES_AHEAD * _LINE).node)

@@ -19,6 +19,8 @@ def simplified(roots: Sequence[Node], replacements: dict[Node, Node] | None = No
         if old.op == "axis":  # another extent would make it another axis
             return old
         new = graph.remake(old, args)
+        if new.op in ("lt", "le") and sorted(map(_is_choice, new.args)) == [False, True]:
+            return _by_cases(new)
         return _simplest(new) if new.args and is_index(new.args[-1]) else new
 
     return graph.rewrite(roots, rule, replacements)
@@ -41,6 +43,17 @@ def _simplest(node: Node) -> Node:
     if node.op in _DIVISIONS:
         return _division(node)
     return _ordered(linear(node)).node if is_index(node) else node
+
+
+def _is_choice(node: Node) -> bool:
+    return node.op == "select" and all(map(is_index, node.args[1:]))
+
+
+def _by_cases(test: Node) -> Node:
+    """As for a band, abs(i - j) <= width: a test of indices for each arm."""
+    choice = next(filter(_is_choice, test.args))
+    first, second = (Value(simplified([test], {choice: arm})[0]) for arm in choice.args[1:])
+    return ((Value(choice.args[0]) & first) | (~Value(choice.args[0]) & second)).node
 
 
 def _ordered(form: Linear) -> Value:

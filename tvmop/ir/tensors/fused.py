@@ -23,6 +23,22 @@ class Store(NamedTuple):
     is_total: bool
 
 
+class Limit(NamedTuple):
+    """The column `slope * row + offset`."""
+
+    slope: int
+    offset: Node
+
+
+class Band(NamedTuple):
+    """The steps of an axis that add to any total, for a row. They begin at `start`, and end before `stop`."""
+
+    row: int  # among the axes of the tile
+    column: Node
+    start: Limit | None
+    stop: Limit | None
+
+
 @dataclass(frozen=True)
 class FusedStage(Stage):
     """Its `indices` are its kept axes, and its `values` those of its stores. Between them, those reach each element of
@@ -34,6 +50,7 @@ class FusedStage(Stage):
     stores: tuple[Store, ...] = ()  # those that are summed in parts come first
     tile: tuple[Node, ...] = ()  # along which its group is cut
     grains: tuple[int, ...] = ()  # for each of those, what its steps are multiples of
+    band: Band | None = None
     vector: Node | None = None
     rows: Node | None = None  # of a tile of totals that stays in registers
     streams: int = 0  # how many tensors it walks through in main memory as it goes along its reduced axes

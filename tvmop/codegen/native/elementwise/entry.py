@@ -1,5 +1,6 @@
 """What the entry of every elementwise op does (see tvmop.format.abi), given the constant that describes its kernel."""
 
+from tvmop.codegen.native import contexts
 from tvmop.codegen.native.axes import (
     Axis,
     broadcast,
@@ -10,13 +11,25 @@ from tvmop.codegen.native.axes import (
     set_strides,
 )
 from tvmop.codegen.native.contexts import fail
-from tvmop.codegen.native.elementwise import execution, moves
+from tvmop.codegen.native.elementwise import execution, hoisting, moves
 from tvmop.codegen.native.elementwise.tables import BOOL, DTYPE_COUNT, FLOAT32, FLOAT64, IS_NEGATIVE
 from tvmop.codegen.native.elementwise.tiling import Call
 from tvmop.codegen.native.language import address, local, local_array, native
-from tvmop.format.abi import ADDING, INFERRING, ITEM_SIZES, MAX_RANK, PRESENT, SAVED, UNCHECKED, Array, Context, Status
-from tvmop.format.structs import Pointer
-from tvmop.format.tile_abi import CALL_SHAPE, NO_AXES, PER_ELEMENT, Checks, ElementwiseKernel
+from tvmop.format.abi import (
+    ADDING,
+    DECLINING,
+    INFERRING,
+    ITEM_SIZES,
+    MAX_RANK,
+    PRESENT,
+    SAVED,
+    UNCHECKED,
+    Array,
+    Context,
+    Status,
+)
+from tvmop.format.structs import WORD, Pointer
+from tvmop.format.tile_abi import CALL_SHAPE, NO_AXES, PER_ELEMENT, Checks, ElementwiseKernel, Hoisting
 
 _ZERO = Array(data=(0,), dtype=BOOL, flags=PRESENT)
 _COPY_BOOLS = ElementwiseKernel(
@@ -176,6 +189,27 @@ def _is_empty(shape: Pointer[int], rank: int) -> bool:
 
 
 @native
+def _run_in_two(call: Call, parts: Hoisting) -> int:
+    early, inputs, shape = parts.early, call.kernel.inputs, local_array(int, MAX_RANK)
+    first, second = local_array(Array, early.inputs + early.outputs), local_array(Array, call.operands + early.outputs)
+    each, strides = WORD * hoisting.broadcast_size(call, parts.inputs, shape), local_array(int, call.rank * early.outputs)
+    memory, count = contexts.allocate(call.context, each * early.outputs, False), 0
+    if not memory:
+        return fail(call.context, Status.NO_MEMORY, "out of memory")
+    for operand in range(call.operands):
+        second[operand + (early.outputs if operand >= inputs else 0)] = call.arrays[operand]
+        if operand < inputs and parts.inputs >> operand & 1:
+            first[count] = call.arrays[operand]
+            count += 1
+    for k in range(early.outputs):
+        hoisting.describe(first[count + k], memory + k * each, early.dtypes[count + k], shape, strides + k * call.rank, call.rank)
+        second[inputs + k] = first[count + k]
+    status = run_elementwise(early, call.context, first) or run_elementwise(parts.rest, call.context, second)
+    contexts.release(call.context, memory, each * early.outputs)
+    return status
+
+
+@native
 def run_elementwise(kernel: ElementwiseKernel, context: Context, arrays: Pointer[Array]) -> int:
     """Returns a Status. Nothing is written unless the shapes fit and the checks pass."""
     call, shape, count = local(Call), local_array(int, MAX_RANK), kernel.inputs + kernel.outputs
@@ -184,12 +218,16 @@ def run_elementwise(kernel: ElementwiseKernel, context: Context, arrays: Pointer
     status = _gather(call, arrays, known) or _bind(call, shape, known)
     if status or context.flags & INFERRING:
         return status or _infer_outputs(call, shape, arrays)
+    if context.flags & DECLINING and hoisting.could_hoist_more(call):
+        return Status.DECLINED
     if kernel.checks and not context.flags & UNCHECKED:
         status = _check(kernel.checks, context, call.arrays)
     if status or not call.wanted:
         return status
     if _is_empty(shape, call.rank):
         return _clear_outputs(call)
+    if kernel.hoisting_count and hoisting.first_suitable(call):
+        return _run_in_two(call, hoisting.first_suitable(call))
     call.axes = local_array(Axis, call.rank)
     make_axes(call.axes, shape, call.rank, local_array(int, call.rank * count), count)
     for operand in range(count):

@@ -144,7 +144,9 @@ def _lay_out_scratch(group: Group) -> None:
             tensor = operand(call, stage, position)
             if tensor.place != IN_MEMORY and tensor.laid_out_in != group.number:
                 size = tensor.tile_bytes = _lay_out_tile(group, tensor)
-                tensor.laid_out_in, tensor.scratch_offset = group.number, _reserve(group, size)
+                host = tensor if tensor.table.host == NONE else call.tensors[tensor.table.host]
+                tensor.scratch_offset = host.scratch_offset if host.laid_out_in == group.number else _reserve(group, size)
+                tensor.laid_out_in = group.number
                 if tensor.place == CONVERTED:
                     most_converted = max(most_converted, size // tensor.table.itemsize)
     group.spare_offset = _reserve(group, WORD * most_converted)

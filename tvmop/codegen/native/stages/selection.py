@@ -46,6 +46,8 @@ def select_stages(call: Call) -> None:
                 tensor.given = array
     for number in range(0 if call.context.flags & UNCHECKED else program.check_count):
         _require(call, call.tensors[program.checks[number].failures])
+    for number in range(program.guard_count):
+        _require(call, call.tensors[program.guards[number]])
     call.stages = cast(Pointer[Stage], call.tensors + program.tensor_count) + program.stage_count
     for place in range(program.stage_count - 1, -1, -1):
         stage = call.stages[-1]

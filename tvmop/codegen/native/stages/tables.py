@@ -21,6 +21,7 @@ class TensorTable(Struct):
     batch: int  # the set of arguments whose leading axes it has
     is_rows: bool  # a matrix whose element (p, n) is touched only at point (p, n), so it can be made a tile at a time
     tile_axes: Pointer[int]  # if it stays within a group that has tile axes: for each dimension, one of those or NONE
+    host: int  # an earlier such tensor whose scratch memory it takes over, or NONE
 
 
 class KernelTable(Struct):
@@ -50,11 +51,23 @@ class LibraryTable(Struct):
     reads: Pointer[int]
 
 
+class BandTable(Struct):
+    """Only the columns from `start_slope * row + start` to before `stop_slope * row + stop` add to any total."""
+
+    row: int  # among the tile's axes
+    column: int  # among the stage's
+    start_slope: int
+    start: Size
+    stop_slope: int
+    stop: Size
+
+
 class TileTable(Struct):
     rank: int
     axes: Pointer[int]  # the stage's own, for each of the group's
     grains: Pointer[int]
     point_bytes: Size  # of all the group's tensors, for one step of each of those axes
+    band: BandTable
 
 
 class StageTable(Struct):
@@ -148,6 +161,8 @@ class ProgramTable(Struct):
     fusions: Pointer[Fusion]
     check_count: int
     checks: Pointer[CheckTable]
+    guard_count: int
+    guards: Pointer[int]  # float32 tensors of one element, which must all be 0 for a band to hold
     nonempty_count: int
     nonempty: Pointer[Size]  # those that must be positive
     # TVM's loops skip a reduction over no terms. So a user's schedule gives way if one of these sizes is not positive.

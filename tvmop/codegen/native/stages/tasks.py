@@ -8,15 +8,16 @@ from tvmop.codegen.native import contexts
 from tvmop.codegen.native.elementwise.copies import convert_tile
 from tvmop.codegen.native.language import address, fetch_add, invoke, local, local_array, native
 from tvmop.codegen.native.stages import observing
-from tvmop.codegen.native.stages.state import IN_MEMORY, LINE, Stage, Tensor, extent, operand
-from tvmop.codegen.native.stages.tables import NONE
+from tvmop.codegen.native.stages.state import IN_MEMORY, LINE, Call, Stage, Tensor, extent, operand
+from tvmop.codegen.native.stages.tables import NONE, BandTable
 from tvmop.codegen.native.stages.tiling import Group, own_axis, tile_axis
 from tvmop.format.abi import MAX_RANK, PRESENT, Array
-from tvmop.format.structs import Byte, Pointer, Struct
+from tvmop.format.structs import Byte, Int32, Pointer, Struct
 from tvmop.format.tensor_abi import MAX_WORDS, CpuAxis, Header
 
 MOST_AXES = MAX_RANK + MAX_WORDS // len(CpuAxis._fields)
 STACK_SCRATCH = 1 << 17  # bytes
+_BAND_GRAIN = 32
 _NANOSECONDS = Stage.fields().index("nanoseconds")
 
 
@@ -81,6 +82,8 @@ def _call_kernel(group: Group, tile: Tile, stage: Stage) -> None:
     words = _put_range(words + table.scalar_count, group, tile, call.lanes, 0)
     for axis in range(table.axis_count):
         words = _put_range(words, group, tile, _group_axis(group, stage, axis), extent(call, stage, axis))
+        if table.tile and table.tile.band and table.tile.band.column == axis and _may_skip(call):
+            _narrow(words + -len(CpuAxis._fields), group, tile, table.tile.band)
     for position in range(table.operand_count):
         tensor = operand(call, stage, position)
         array = tensor.parts or tensor.array
@@ -95,6 +98,24 @@ def _call_kernel(group: Group, tile: Tile, stage: Stage) -> None:
     invoke(stage.kernel.function, tile.words)
     if started:
         fetch_add(cast(Pointer[int], stage) + _NANOSECONDS, observing.now(call) - started)
+
+
+@native
+def _may_skip(call: Call) -> bool:
+    for number in range(call.program.guard_count):
+        if cast(Pointer[Int32], call.tensors[call.program.guards[number]].array.data)[0] != 0:
+            return False
+    return True
+
+
+@native
+def _narrow(words: Pointer[int], group: Group, tile: Tile, band: BandTable) -> None:
+    """Whole vectors of the tile's band. There is at least one, so that a row with no column at all still gives NaN."""
+    axis, sizes, end = group.call.rank + band.row, group.call.sizes, words[2]
+    first = tile.starts[axis]
+    last = min(first + group.axes[axis].size, group.axes[axis].extent) - 1
+    words[0] = max(0, min(band.start_slope * first + sizes[band.start], end - 1)) & -_BAND_GRAIN
+    words[1] = (max(band.stop_slope * last + sizes[band.stop], words[0] + 1) + _BAND_GRAIN - 1) & -_BAND_GRAIN
 
 
 @native

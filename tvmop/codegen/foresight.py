@@ -1,0 +1,105 @@
+"""The classes of large calls that a build compiles for, since it cannot wait to meet them."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tvmop.codegen import programs
+from tvmop.codegen.elementwise_entry import hoistable
+from tvmop.codegen.programs import Classes
+from tvmop.format import dtypes, specialisation
+from tvmop.format.interface import Variant
+from tvmop.format.specialisation import ANY_SIZE, Call, Range, Specialisation
+from tvmop.fuser.measures import Scale
+from tvmop.fuser.specialising import specialised
+from tvmop.ir.scalars import graph
+from tvmop.ir.scalars.indices import extent, literal, typical
+from tvmop.ir.tensors import tensor
+from tvmop.ir.tensors.algorithm import Algorithm
+from tvmop.ir.tensors.program import Program
+from tvmop.ir.tensors.tensor import Stage, Tensor
+from tvmop.schedules.job import SHORT_SIDE
+
+_FEW_ARGUMENTS = 5  # up to which every set of them is a pattern
+_FEW_ALONE = 2
+_VERY_LONG = ANY_SIZE._replace(typical=65536)
+
+
+def classes(algorithm: Algorithm, variant: Variant, role: str, target: str, examples: Sequence[Sequence[Any]]) -> Classes:
+    """One for each example; and for any sizes, if some are literal or if a pairwise tensor would be whole otherwise."""
+    if target == "cpu" and (own := hoistable(algorithm, variant, role)):
+        return Classes(broadcast=_likely_broadcast(own, len(variant.inputs), programs.argument_count(algorithm)))
+    is_common = role == "call" and algorithm.order < 2 and not set(variant.outputs).isdisjoint(dtypes.FLOATS)
+    if not is_common or not programs.can_specialise(algorithm, role, target):
+        return Classes()
+    program, count = algorithm.program(variant), programs.argument_count(algorithm)
+    arguments = {like: x for like, x in zip(program.like, program.inputs, strict=False) if x and like < count}
+    owners = list(tensor.walk(filter(None, (*program.inputs, *program.outputs))))
+    names = sorted({size.attr for size in graph.find((n for t in owners for n in t.shape), "size")})
+    everything = tuple(range(len(program.outputs)))
+    found = [own for example in examples if (own := _of_example(arguments, names, example, owners))]
+    found += _for_any_sizes(program, arguments, names, everything)
+    wanted = [everything[: program.gradients], everything] if program.gradients else [everything]
+    return Classes(tuple(dict.fromkeys(own._replace(wanted=outputs) for own in found for outputs in wanted)))
+
+
+def _likely_broadcast(inputs: Sequence[int], count: int, arguments: int) -> tuple[tuple[int, ...], ...]:
+    """Parameters mostly follow the data: all the arguments but the first, and then each of a few alone."""
+    sets = [tuple(range(count - arguments + 1, count)), *((i,) for i in inputs[::-1][:_FEW_ALONE])]
+    return tuple(dict.fromkeys(sets))
+
+
+def _of_example(
+    arguments: dict[int, Tensor], names: Sequence[str], example: Sequence[Any], owners: Sequence[Tensor]
+) -> Specialisation | None:
+    """Its short sizes are compiled in. Its longest axis stands for a long one, however short it is."""
+    shapes, sizes = [np.shape(x) for x in example], dict[str, int]()
+    if any(number >= len(shapes) or len(shapes[number]) < x.ndim for number, x in arguments.items()):
+        return None
+    batches: list[tuple[int, ...]] = [()] * len(shapes)
+    for number, x in arguments.items():
+        leading = len(shapes[number]) - x.ndim
+        batches[number] = shapes[number][:leading]
+        sizes |= {own.attr: n for own, n in zip(x.shape, shapes[number][leading:], strict=True) if own.op == "size"}
+    patterns = Call(sizes, batches, 0, (), ()).patterns
+    longest = max([*sizes.values(), *patterns.values()], default=0)
+
+    def bounds(size: int | None) -> Range:
+        if size is not None and size > SHORT_SIDE:
+            return ANY_SIZE._replace(typical=specialisation.range_of(size).typical)
+        return Range(size, size, size) if size and size < longest else ANY_SIZE
+
+    ranges = tuple((name, bounds(sizes.get(name))) for name in names)
+    lifts = Call(sizes, batches, _points(owners, ranges), (), ()).should_lift
+    items = bounds(max(longest, next(iter(patterns.values()), 1)) if lifts else None)._replace(least=1 + lifts)
+    return Specialisation(ranges, tuple(patterns), items if patterns else Range(1, 1, 1), lifts, (), ())
+
+
+def _points(owners: Sequence[Tensor], ranges: Sequence[tuple[str, Range]]) -> int:
+    sizes = {size: graph.constant(dict(ranges)[size.attr].typical, "int64") for t in owners for size in graph.find(t.shape, "size")}
+    stages = (owner.source for owner in owners if isinstance(owner.source, Stage))
+    return sum(prod(map(typical, graph.substitute(list(map(extent, stage.axes)), sizes))) for stage in stages)
+
+
+def _for_any_sizes(
+    program: Program, arguments: dict[int, Tensor], names: Sequence[str], outputs: tuple[int, ...]
+) -> Iterator[Specialisation]:
+    """Any leading axes must be the first argument's."""
+    first, *others = sorted(arguments)
+    counts = range(len(others), -1, -1) if len(arguments) <= _FEW_ARGUMENTS else (len(others), 0)
+    patterns = tuple((first, *own) for count in counts for own in combinations(others, count))
+    general = Specialisation(tuple((name, ANY_SIZE) for name in names), patterns, ANY_SIZE._replace(typical=1), False, outputs, ())
+    has_literals = any((literal(size) or 0) > 1 for x in arguments.values() for size in x.shape)
+    if has_literals and not names:
+        for pattern in dict.fromkeys((patterns[0], patterns[-1])):
+            yield general._replace(patterns=(pattern,), items=ANY_SIZE._replace(least=2, typical=65536), lifts=True)
+    elif has_literals or _has_pairwise(specialised(program, general._replace(sizes=tuple((n, _VERY_LONG) for n in names)))):
+        yield general
+
+
+def _has_pairwise(program: Program) -> bool:
+    roots = list(filter(None, (*program.inputs, *program.outputs)))
+    return any(map(Scale(roots, 1).is_pairwise, tensor.walk(roots)))
