@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from torch.nn import functional
+
+from benchmarks import workload_formulas
 
 SQUARE = (8192, 8192)
 
@@ -43,67 +44,22 @@ def _negbin(k: Any, r: Any, p: Any) -> Any:
     return (k + r).lgamma() - r.lgamma() - (k + 1).lgamma() + r * p.log() + k * (-p).log1p()
 
 
-def _rms_norm(x: Any, scale: Any) -> Any:
-    return functional.rms_norm(x, scale.shape, scale, 1e-6)
-
-
-def _kernel_matvec(x: Any, y: Any, weights: Any) -> Any:
-    return (-((x[:, None] - y) ** 2).sum(-1)).exp() @ weights
-
-
-def _gaussian_mixture(x: Any, means: Any, log_scales: Any, log_weights: Any) -> Any:
-    squares = (((x[:, None] - means) * (-log_scales).exp()) ** 2).sum(-1)
-    return (log_weights - log_scales.sum(-1) - 0.5 * squares).logsumexp(-1)
-
-
-def _dirichlet_multinomial(counts: Any, alpha: Any) -> Any:
-    terms = (alpha + counts).lgamma() - alpha.lgamma()
-    return alpha.sum().lgamma() - (alpha + counts).sum(-1).lgamma() + terms.sum(-1)
-
-
-def _heat_step(u: Any, rate: Any) -> Any:
-    centre = u[1:-1, 1:-1]
-    return centre + rate[1:-1, 1:-1] * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * centre)
-
-
-def _depthwise_silu(x: Any, taps: Any) -> Any:
-    return functional.silu(functional.conv1d(x, taps[:, None], groups=len(taps)))
-
-
-def _gravity(x: Any, mass: Any) -> Any:
-    apart = x - x[:, None]
-    return (apart * (mass * ((apart * apart).sum(-1) + 0.01).rsqrt() ** 3)[..., None]).sum(1)
-
-
-def _cox(risk: Any, event: Any) -> Any:
-    return (event * (risk - risk.exp().cumsum(0).log())).sum()
-
-
-def _logistic_regression(x: Any, labels: Any, weights: Any) -> Any:
-    logits = x @ weights
-    return (labels * logits - functional.softplus(logits)).sum()
-
-
-def _rotary(x: Any, angle: Any) -> Any:
-    (low, high), cosine, sine = x.chunk(2, -1), angle.cos(), angle.sin()
-    return torch.cat([low * cosine - high * sine, high * cosine + low * sine], -1)
-
-
 def workloads() -> Iterator[Row]:
     """Forward and backward, in every argument but `negbin`'s counts."""
     yield Row("negbin", "negbin", [(4096, 4096), (4096,), (4096, 4096)], _negbin, wrt=[1, 2], bounds=(0.05, 0.95))
-    for name, shapes, formula in (
-        ("rms_norm", [(16384, 2048), (2048,)], _rms_norm),
-        ("attention", [(4, 12, 1024, 64)] * 3, partial(functional.scaled_dot_product_attention, scale=0.125)),
-        ("kernel_matvec", [(12000, 3), (10000, 3), (10000,)], _kernel_matvec),
-        ("gaussian_mixture", [(400_000, 10), (24, 10), (24, 10), (24,)], _gaussian_mixture),
-        ("dirichlet_multinomial", [(1_000_000, 12), (12,)], _dirichlet_multinomial),
-        ("heat_step", [(5500, 4500)] * 2, _heat_step),
-        ("depthwise_silu", [(32, 768, 1400), (768, 4)], _depthwise_silu),
-        ("conv3x3", [(32, 64, 56, 56), (64, 64, 3, 3)], partial(functional.conv2d, padding=1)),
-        ("gravity", [(8000, 3), (8000,)], _gravity),
-        ("cox", [(20000,)] * 2, _cox),
-        ("logistic_regression", [(2_000_000, 25), (2_000_000,), (25,)], _logistic_regression),
-        ("rotary", [(16, 16, 2048, 64), (2048, 32)], _rotary),
-    ):
+    for name, shapes in {
+        "rms_norm": [(16384, 2048), (2048,)],
+        "attention": [(4, 12, 1024, 64)] * 3,
+        "kernel_matvec": [(12000, 3), (10000, 3), (10000,)],
+        "gaussian_mixture": [(400_000, 10), (24, 10), (24, 10), (24,)],
+        "dirichlet_multinomial": [(1_000_000, 12), (12,)],
+        "heat_step": [(5500, 4500)] * 2,
+        "depthwise_silu": [(32, 768, 1400), (768, 4)],
+        "conv3x3": [(32, 64, 56, 56), (64, 64, 3, 3)],
+        "gravity": [(8000, 3), (8000,)],
+        "cox": [(20000,)] * 2,
+        "logistic_regression": [(2_000_000, 25), (2_000_000,), (25,)],
+        "rotary": [(16, 16, 2048, 64), (2048, 32)],
+    }.items():
+        formula = partial(getattr(workload_formulas, name), workload_formulas.Torch())
         yield Row(name, name, shapes, formula, wrt=range(len(shapes)), bounds=(0.05, 1))
