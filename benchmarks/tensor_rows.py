@@ -78,7 +78,9 @@ def rows() -> Iterator[Row]:
         for where, axis in ("first axis", 0), ("last axis", 1), ("all axes", (0, 1)):
             yield Row(f"{name}, {where}", getattr(ops, name), uniform(-8, 8, SQUARE), keywords={"axis": axis})
     for where, axis in ("all axes", None), ("first axis", 0), ("last axis", 1):
-        yield Row(f"cumsum, {where}", ops.cumsum, uniform(0, 1, SQUARE), partial(_cumsum, axis), keywords={"axis": axis})
+        yield Row(
+            f"cumsum, {where}", ops.cumsum, uniform(0, 1, SQUARE), partial(_cumsum, axis), keywords={"axis": axis}
+        )
     yield Row("min, last axis", ops.min, uniform(-8, 8, SQUARE), keywords={"axis": 1})
     yield Row("prod, last axis", ops.prod, uniform(0.9, 1.1, SQUARE), keywords={"axis": 1})
     for shape, axis in (

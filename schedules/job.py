@@ -74,13 +74,19 @@ class Job:
             return {axis: length for axis, length in lengths.items() if axis not in stage.tile}
         longest = max(stage.indices, key=lambda axis: indices.typical(indices.extent(axis)), default=None)
         others = [axis for axis in stage.axes if axis not in lengths]
-        return {a: n for a, n in lengths.items() if a in (stage.vector, *stage.reduced) and (others or a is not longest)}
+        return {
+            a: n for a, n in lengths.items() if a in (stage.vector, *stage.reduced) and (others or a is not longest)
+        }
 
     @property
     def may_repeat(self) -> bool:
         """Whether some steps of its vector axis may be taken twice, as they would store the same values again."""
         stage = self.source
-        return isinstance(stage, FusedStage) and stage.vector in stage.indices and not (self.may_sum_batch or stage.streams)
+        return (
+            isinstance(stage, FusedStage)
+            and stage.vector in stage.indices
+            and not (self.may_sum_batch or stage.streams)
+        )
 
     def dense_rank(self, operand: Tensor) -> int:
         """How many of a packed operand's last dimensions have the strides of C's order."""

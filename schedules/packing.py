@@ -17,7 +17,10 @@ def packed(job: Job) -> list[Job]:
         return [job]
     if splitting.excess(owner, source := _with_packed_operands(owner)) > 0:
         return [job]
-    return [*(Job((copy,), copy.source) for copy in source.inputs if copy not in owner.inputs), Job(job.outputs, source)]
+    return [
+        *(Job((copy,), copy.source) for copy in source.inputs if copy not in owner.inputs),
+        Job(job.outputs, source),
+    ]
 
 
 def _with_packed_operands(owner: Tensor) -> Stage:

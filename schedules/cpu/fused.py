@@ -1,4 +1,4 @@
-"""Stages that the fuser has made for sizes that it knows. It has chosen their vector axis, and laid memory out for it."""
+"""Stages that the fuser has made for known sizes. It has chosen their vector axis, and laid memory out for it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,15 @@ _PLAIN_TERMS = 1024  # of a product, up to which its blocks are added in their o
 
 
 def in_registers(
-    sch: Schedule, block: Any, kept: int, vector: int, width: int, row: int | None, height: int, is_wide: bool, *summing: Any
+    sch: Schedule,
+    block: Any,
+    kept: int,
+    vector: int,
+    width: int,
+    row: int | None,
+    height: int,
+    is_wide: bool,
+    *summing: Any,
 ) -> None:
     """The loops keep their order, and the totals of a vector, or of a few rows of vectors, stay in registers.
 
@@ -56,7 +64,9 @@ def in_panels(
     """For a long sum of products. A block of terms serves a panel of tiles while it is in the cache."""
     loops = list(sch.get_loops(block))
     column_panels, columns, lanes = sch.split(loops[vector], [None, max(1, _PANEL_COLUMNS // width), width])
-    row_panels, tiles, rows = sch.split(loops[row], [None, max(1, _PANEL_ROWS // (1 << (height - 1).bit_length())), height])
+    row_panels, tiles, rows = sch.split(
+        loops[row], [None, max(1, _PANEL_ROWS // (1 << (height - 1).bit_length())), height]
+    )
     blocks, steps = sch.split(loops[summed], [None, terms])
     outer = [*(loop for axis, loop in enumerate(loops[:kept]) if axis not in (row, vector)), column_panels, row_panels]
     sch.reorder(*outer, *loops[kept:summed], blocks, columns, tiles, steps, *loops[summed + 1 :], rows, lanes)
@@ -67,9 +77,7 @@ def in_panels(
     sch.annotate(steps, BLOCK_SUM, WIDE)
 
 
-def down_short_columns(
-    sch: Schedule, block: Any, kept: int, vector: int, width: int, length: int, height: int
-) -> None:
+def down_short_columns(sch: Schedule, block: Any, kept: int, vector: int, width: int, length: int, height: int) -> None:
     """As reduction.down_columns, for rows of a `length` that is known. A strip takes in several of those."""
     loops = list(sch.get_loops(block))
     others, reduced = loops[: vector - 1], loops[kept:]

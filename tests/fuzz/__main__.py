@@ -19,7 +19,9 @@ def main():
     parser.add_argument("--count", type=int, default=100, help="how many programs to try")
     parser.add_argument("--minutes", type=float, default=float("inf"), help="start no program after this long")
     parser.add_argument(
-        "--mode", choices=["vjp", "jvp", "second", "schedule", "fused", "backward", "large"], help="the default is a mix"
+        "--mode",
+        choices=["vjp", "jvp", "second", "schedule", "fused", "backward", "large"],
+        help="the default is a mix",
     )
     parser.add_argument("--verbose", action="store_true", help="print the programs that are refused too")
     options = parser.parse_args()

@@ -69,7 +69,11 @@ class Case:
             sizes[self.random.choice("mnp")] = self.random.choice(_LARGE)
         if self.is_large:
             sizes = {name: size or 6 for name, size in sizes.items()}
-            sizes |= {name: self.random.choice(_MIDDLING) for name in "mnp" if self.random.random() < 0.15 and sizes[name] < 65}
+            sizes |= {
+                name: self.random.choice(_MIDDLING)
+                for name in "mnp"
+                if self.random.random() < 0.15 and sizes[name] < 65
+            }
         arrays, ranks = self._arguments(sizes)
         tensors = [
             torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in arrays[: len(self.program.arguments)]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tvmop.codegen import elementwise_entry, entries, programs, user_schedule
 from tvmop.codegen.entries import Entry
-from tvmop.codegen.programs import Classes
+from tvmop.codegen.programs import NO_CLASSES, Classes
 from tvmop.codegen.units import NestUnit, Unit, unit_for, with_nest
 from tvmop.format import tensor_abi
 from tvmop.format.interface import Kernel, Variant
@@ -19,7 +19,7 @@ class Compilation(NamedTuple):
     entry: Entry | None  # on the CPU
 
 
-def of(algorithm: Algorithm, variant: Variant, role: str, target: str, classes: Classes = Classes()) -> Compilation:
+def of(algorithm: Algorithm, variant: Variant, role: str, target: str, classes: Classes = NO_CLASSES) -> Compilation:
     """An elementwise program takes a fast path: one kernel, for any layout of its arguments."""
     if elementwise_function(algorithm.program(variant)) is None:
         return Compilation(*programs.lower(algorithm, variant, role, target, classes))

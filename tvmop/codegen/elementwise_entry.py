@@ -35,11 +35,15 @@ def table_for(
         summed_to = (*models, *[CALL_SHAPE] * (outputs - len(models)))
     checks, others = _checks(checked, variant, first)
     optional = sum(1 << i for i in range(inputs) if not first <= i < len(variant.inputs))  # gradients and tangents
-    fields, hoistings = {"optional": optional, "summed_to": summed_to}, []
+    fields: dict[str, Any] = {"optional": optional, "summed_to": summed_to}
+    hoistings = []
     for parts in filter(None, (hoisting.split(unit.function, own) for own in classes.broadcast)):
         name = algorithm.interface.name
         early, rest = formula_unit(name, parts.early, sums=False), formula_unit(name, parts.rest, sums=unit.sums)
-        kernels = {"early": _describe(early, auto_broadcast=True), "rest": _describe(rest, auto_broadcast=True, **fields)}
+        kernels = {
+            "early": _describe(early, auto_broadcast=True),
+            "rest": _describe(rest, auto_broadcast=True, **fields),
+        }
         hoistings.append(Hoisting(inputs=_bits(parts.broadcast), **kernels))
         others += early, rest
     unhoisted = set(hoistable(algorithm, variant, role) if classes.declines else ()).difference(*classes.broadcast)

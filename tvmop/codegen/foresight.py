@@ -28,10 +28,12 @@ _FEW_ALONE = 2
 _VERY_LONG = ANY_SIZE._replace(typical=65536)
 
 
-def classes(algorithm: Algorithm, variant: Variant, role: str, target: str, examples: Sequence[Sequence[Any]]) -> Classes:
+def classes(
+    algorithm: Algorithm, variant: Variant, role: str, target: str, examples: Sequence[Sequence[Any]]
+) -> Classes:
     """One for each example; and for any sizes, if some are literal or if a pairwise tensor would be whole otherwise."""
-    if target == "cpu" and (own := hoistable(algorithm, variant, role)):
-        return Classes(broadcast=_likely_broadcast(own, len(variant.inputs), programs.argument_count(algorithm)))
+    if target == "cpu" and (inputs := hoistable(algorithm, variant, role)):
+        return Classes(broadcast=_likely_broadcast(inputs, len(variant.inputs), programs.argument_count(algorithm)))
     is_common = role == "call" and algorithm.order < 2 and not set(variant.outputs).isdisjoint(dtypes.FLOATS)
     if not is_common or not programs.can_specialise(algorithm, role, target):
         return Classes()
@@ -79,7 +81,11 @@ def _of_example(
 
 
 def _points(owners: Sequence[Tensor], ranges: Sequence[tuple[str, Range]]) -> int:
-    sizes = {size: graph.constant(dict(ranges)[size.attr].typical, "int64") for t in owners for size in graph.find(t.shape, "size")}
+    sizes = {
+        size: graph.constant(dict(ranges)[size.attr].typical, "int64")
+        for t in owners
+        for size in graph.find(t.shape, "size")
+    }
     stages = (owner.source for owner in owners if isinstance(owner.source, Stage))
     return sum(prod(map(typical, graph.substitute(list(map(extent, stage.axes)), sizes))) for stage in stages)
 
@@ -91,12 +97,16 @@ def _for_any_sizes(
     first, *others = sorted(arguments)
     counts = range(len(others), -1, -1) if len(arguments) <= _FEW_ARGUMENTS else (len(others), 0)
     patterns = tuple((first, *own) for count in counts for own in combinations(others, count))
-    general = Specialisation(tuple((name, ANY_SIZE) for name in names), patterns, ANY_SIZE._replace(typical=1), False, outputs, ())
+    general = Specialisation(
+        tuple((name, ANY_SIZE) for name in names), patterns, ANY_SIZE._replace(typical=1), False, outputs, ()
+    )
     has_literals = any((literal(size) or 0) > 1 for x in arguments.values() for size in x.shape)
     if has_literals and not names:
         for pattern in dict.fromkeys((patterns[0], patterns[-1])):
             yield general._replace(patterns=(pattern,), items=ANY_SIZE._replace(least=2, typical=65536), lifts=True)
-    elif has_literals or _has_pairwise(specialised(program, general._replace(sizes=tuple((n, _VERY_LONG) for n in names)))):
+    elif has_literals or _has_pairwise(
+        specialised(program, general._replace(sizes=tuple((n, _VERY_LONG) for n in names)))
+    ):
         yield general
 
 

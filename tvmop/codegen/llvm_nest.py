@@ -10,7 +10,7 @@ from tvmop.codegen.nest import Leave, NestEmitter
 from tvmop.format import dtypes
 from tvmop.ir.scalars import graph
 from tvmop.ir.scalars.graph import Node
-from tvmop.ir.tensors.statements import Statement
+from tvmop.ir.tensors.statements import BYPASS_ALIGNMENT, Statement
 
 _OWN_OPS = ("word", "local", "lane", "below", "half", "fetch")
 _STEPPING = 3  # among spacings: any equal distance between lanes, none of which is masked
@@ -217,6 +217,19 @@ class _Emitter(NestEmitter, VectorEmitter):
                 self.lines.append(
                     f"call void @llvm.masked.{how}({vector}, {pointer} align 1 {address}, {self._type('bool')} {mask})"
                 )
+
+    def bypass(self, place: Node, args: Sequence[str], value: str, condition: str) -> None:
+        self.lanes = place.attr
+        vector = f"{self._type(place.dtype)} {self._widened(value, place.dtype)}"
+        for address, _, _ in self._accesses(place, args, (1,)):
+            with self._branch(condition) as otherwise:
+                # Hidden from LLVM, which would make one plain store of the two.
+                hidden = self._let(
+                    f'call ptr asm sideeffect "", "=r,0"(ptr {address}) memory(inaccessiblemem: readwrite)'
+                )
+                self.lines.append(f"store {vector}, ptr {hidden}, align {BYPASS_ALIGNMENT}, !nontemporal !{{i32 1}}")
+                otherwise()
+                self.lines.append(f"store {vector}, ptr {address}, align 1")
 
     def _accesses(
         self, place: Node, args: Sequence[str], spacings: Sequence[int]

@@ -33,6 +33,9 @@ class NestEmitter(Emitter):
     def prefetch(self, address: str) -> None:
         raise NotImplementedError
 
+    def bypass(self, place: Node, args: Sequence[str], value: str, condition: str) -> None:
+        raise NotImplementedError
+
     def finish(self) -> None:
         raise NotImplementedError
 
@@ -59,6 +62,8 @@ class NestEmitter(Emitter):
                     self._statements(body, dict(names), leave)
             elif kind == "prefetch":
                 self.prefetch(*self.evaluate([first], names))
+            elif kind == "bypass":
+                self.bypass(first, self.evaluate(first.args, names), *self.evaluate(rest, names))
             elif kind == "return":
                 with self.if_any_lane(*self.evaluate([first], names)):
                     self.finish()
@@ -95,7 +100,7 @@ def _invariants(body: Sequence[Statement], names: Names) -> list[Node]:
     """What the body's own statements compute that is the same at each step. Back ends cannot move loads or branches."""
     roots: list[Node] = []
     for kind, nodes, _ in body:
-        place = nodes[kind == "read"] if kind in ("read", "write", "add") else None
+        place = nodes[kind == "read"] if kind in ("read", "write", "add", "bypass") else None
         roots += [part for node in nodes for part in (node.args if node is place else [node])]
     varying = graph.dependents(roots, (n for n in graph.walk(roots, names) if n.op in ("counter", "result")))
     return [node for node in graph.walk(roots, names, graph.eager_args) if node not in varying and node.args]

@@ -152,7 +152,9 @@ class _Tables:
         )
 
     def _specialisation(self, calls: Specialisation, own: CpuProgram, plain: Entrance) -> tables.SpecialisationTable:
-        ranges = [tables.RangeTable(size=self.sizes.number(name), least=r.least, most=r.most) for name, r in calls.sizes]
+        ranges = [
+            tables.RangeTable(size=self.sizes.number(name), least=r.least, most=r.most) for name, r in calls.sizes
+        ]
         first, count = len(self.program.inputs), len(self._arrays())
         is_read = [k in calls.saved and y is not None for k, y in enumerate(own.program.outputs)]
         return tables.SpecialisationTable(
@@ -227,8 +229,17 @@ class _Tables:
         band, size = None, self.sizes.number
         if tile.band:
             row, column, start_slope, start, stop_slope, stop = tile.band
-            band = tables.BandTable(row=row, column=column, start_slope=start_slope, start=size(start), stop_slope=stop_slope, stop=size(stop))
-        return tables.TileTable(rank=len(tile.axes), axes=tile.axes, grains=tile.grains, point_bytes=size(tile.point_bytes), band=band)
+            band = tables.BandTable(
+                row=row,
+                column=column,
+                start_slope=start_slope,
+                start=size(start),
+                stop_slope=stop_slope,
+                stop=size(stop),
+            )
+        return tables.TileTable(
+            rank=len(tile.axes), axes=tile.axes, grains=tile.grains, point_bytes=size(tile.point_bytes), band=band
+        )
 
     def _join(self, *key: Any) -> tables.JoinTable | None:
         step = self.program.combiners.get(combiner_key(*key))

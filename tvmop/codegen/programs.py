@@ -65,6 +65,9 @@ class Classes(NamedTuple):
     broadcast: tuple[tuple[int, ...], ...] = ()  # for a formula, sets of inputs whose own work is done once
 
 
+NO_CLASSES = Classes()
+
+
 def can_specialise(algorithm: Algorithm, role: str, target: str) -> bool:
     """A user's schedule is honoured at every size. Ops for any axes have kernels for each layout instead."""
     interface = algorithm.interface
@@ -74,7 +77,13 @@ def can_specialise(algorithm: Algorithm, role: str, target: str) -> bool:
 
 
 def lower(
-    algorithm: Algorithm, variant: Variant, role: str, target: str, classes: Classes = Classes(), *, checked: bool = True
+    algorithm: Algorithm,
+    variant: Variant,
+    role: str,
+    target: str,
+    classes: Classes = NO_CLASSES,
+    *,
+    checked: bool = True,
 ) -> Lowered:
     """A user's schedule is compared with the default, unless `checked` is false."""
     schedule = algorithm.schedules.get(target) if role == "call" else None
@@ -140,7 +149,9 @@ def _described(
     replaced = {n: table for n, (job, source) in replaceable if source and (table := writer.library(job, source))}
     outputs = tuple(number(y and fused[y]) for y in program.outputs)
     checks = tuple(
-        tensor_abi.Check(number(fused[c.count]), number(fused.get(c.found)), c.origin, c.description, expression(c.size))
+        tensor_abi.Check(
+            number(fused[c.count]), number(fused.get(c.found)), c.origin, c.description, expression(c.size)
+        )
         for c in program.checks
     )
     tensors = tuple(

@@ -44,7 +44,9 @@ class ForSizes:
     def _described(self, invocation: Invocation) -> specialisation.Call:
         binding, first = invocation.binding, self._general.input_count
         sizes = binding.sizes | {name: binding[name] for name in self._general.options if name in binding.size_keywords}
-        wanted, saved = (tuple(p - first for p in sorted(own) if p >= first) for own in (invocation.outputs, invocation.inputs))
+        wanted, saved = (
+            tuple(p - first for p in sorted(own) if p >= first) for own in (invocation.outputs, invocation.inputs)
+        )
         return specialisation.Call(sizes, binding.batches, binding.evaluate(self._points), wanted, saved)
 
 
@@ -58,7 +60,11 @@ class ForBroadcasts:
         whole, chosen = prod(invocation.binding.batch), list[int]()
         if whole < specialisation.LARGE_CALL:
             return None
-        shapes = {i: given.array.shape for i, given in invocation.inputs.items() if self._inputs[0] <= i < invocation.executable.input_count}
+        shapes = {
+            i: given.array.shape
+            for i, given in invocation.inputs.items()
+            if self._inputs[0] <= i < invocation.executable.input_count
+        }
         for i in sorted(shapes, key=lambda i: prod(shapes[i])):
             chosen += [i] * (prod(np.broadcast_shapes(*(shapes[own] for own in (*chosen, i)))) * LEAST_REUSE <= whole)
         key = tuple(sorted(chosen))

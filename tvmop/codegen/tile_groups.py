@@ -16,7 +16,7 @@ from tvmop.ir.tensors.tensor import Tensor
 
 
 def described(own: CpuProgram, fused: Fused, numbers: Mapping[Tensor, int]) -> CpuProgram:
-    groups, tiles, tile_axes, hosts = fused.groups, {}, {}, {}
+    groups, tiles, tile_axes, hosts = fused.groups, {}, dict[int, list[int]](), dict[int, int]()
     for group in (group for group in groups if getattr(group[0].source, "tile", ())):
         cut = _cut_tensors(group)
         rows = (
@@ -27,9 +27,13 @@ def described(own: CpuProgram, fused: Fused, numbers: Mapping[Tensor, int]) -> C
         point_bytes = indices.expression(sum(rows, indices.index(0)).node)
         for job in group:
             stage = job.source
-            tiles[own.jobs.index(job)] = Tile(tuple(map(stage.axes.index, stage.tile)), stage.grains, point_bytes, _band(stage))
+            tiles[own.jobs.index(job)] = Tile(
+                tuple(map(stage.axes.index, stage.tile)), stage.grains, point_bytes, _band(stage)
+            )
         outside = flow.outliving(group, groups, list(fused.results.values()))
-        local = [t for job in group for t in job.outputs if t not in outside and t in cut and t.batch == job.source.domain]
+        local = [
+            t for job in group for t in job.outputs if t not in outside and t in cut and t.batch == job.source.domain
+        ]
         tile_axes |= {numbers[owner]: cut[owner] for owner in local}
         hosts |= {numbers[guest]: numbers[host] for guest, host in _hosts(group, {t: cut[t] for t in local}).items()}
     order, guards = [n for n, group in enumerate(groups) for _ in group], [numbers[guard] for guard in fused.guards]
@@ -56,7 +60,11 @@ def _band(stage: FusedStage) -> tuple[Any, ...] | None:
         return None
     row, column, start, stop = stage.band
     limits = start or Limit(0, indices.size(0)), stop or Limit(0, indices.extent(column))
-    return row, stage.axes.index(column), *(own for limit in limits for own in (limit.slope, indices.expression(limit.offset)))
+    return (
+        row,
+        stage.axes.index(column),
+        *(own for limit in limits for own in (limit.slope, indices.expression(limit.offset))),
+    )
 
 
 def _cut_tensors(group: Cluster) -> dict[Tensor, list[int]]:
@@ -64,9 +72,14 @@ def _cut_tensors(group: Cluster) -> dict[Tensor, list[int]]:
     found: dict[Tensor, list[int]] = {}
     for job in group:
         stage = job.source
-        accesses = [(own.tensor, own.indices) for own in stage.stores] + [(load.attr, load.args) for load in stage.loads]
+        accesses = [(own.tensor, own.indices) for own in stage.stores] + [
+            (load.attr, load.args) for load in stage.loads
+        ]
         for owner, positions in accesses:
             if set(stage.tile) <= set(positions):
                 outer = owner.ndim + 1 - job.dense_rank(owner)  # the rest have constant strides, and so stay whole
-                found.setdefault(owner, [stage.tile.index(p) if p in stage.tile and d < outer else NONE for d, p in enumerate(positions)])
+                found.setdefault(
+                    owner,
+                    [stage.tile.index(p) if p in stage.tile and d < outer else NONE for d, p in enumerate(positions)],
+                )
     return found

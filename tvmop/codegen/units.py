@@ -107,7 +107,7 @@ def nest_unit(job: Job, flavour: str, loops: Loops | None = None) -> NestUnit:
 def _fusion_of(job: Job, numbers: dict[Node, int]) -> Any:
     stage = job.source
     axes = [numbers.get(axis) for axis in (stage.vector, stage.rows, *stage.tile)]
-    stores = [(job.outputs.index(store.tensor), store.is_total) for store in stage.stores]
+    stores = [(job.outputs.index(store.tensor), store.is_total, store.tensor in stage.final) for store in stage.stores]
     return len(stage.indices), axes, stage.grains, stage.streams, stores, len(job.summed)
 
 

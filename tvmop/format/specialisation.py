@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from math import prod
 from typing import Any, NamedTuple
@@ -104,5 +104,8 @@ def range_of(size: int) -> Range:
 
 def points_of(program: Program) -> Any:
     """The size expression for Call.points."""
-    each = (reduce(lambda a, b: ("mul", a, b), step.extents, 1) for step in program.steps)
-    return reduce(lambda a, b: ("add", a, b), dict.fromkeys(each), 0)
+    return _joined("add", 0, dict.fromkeys(_joined("mul", 1, step.extents) for step in program.steps))
+
+
+def _joined(operation: str, start: Any, expressions: Iterable[Any]) -> Any:
+    return reduce(lambda total, expression: (operation, total, expression), expressions, start)

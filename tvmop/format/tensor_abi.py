@@ -29,6 +29,11 @@ class Header(NamedTuple):
     workspace: Any
     threads: Any  # on a GPU
 
+    @property
+    def is_bypassing(self) -> Any:
+        """On the CPU the last word says whether results should go past the cache, as it cannot hold the call."""
+        return self.threads
+
 
 class CpuAxis(NamedTuple):
     """The kernel covers start to min(stop, end)."""

@@ -150,7 +150,9 @@ class TensorTraced(Traced):
             for x, given in zip(inputs, returned, strict=True):
                 if x is None:
                     continue
-                gradient = None if given is None or x.dtype not in dtypes.FLOATS else with_scans([tensor.as_tensor(given)])[0]
+                gradient = (
+                    None if given is None or x.dtype not in dtypes.FLOATS else with_scans([tensor.as_tensor(given)])[0]
+                )
                 if gradient and not _equal_shapes(gradient.shape, x.shape):
                     shown = map(indices.show_shape, (gradient.shape, x.shape))
                     raise DefinitionError("the gradient of {} has shape {}, not {}".format(x.name, *shown))

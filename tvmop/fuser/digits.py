@@ -1,4 +1,4 @@
-"""An axis that is divided, as in a reshape or a rotation, becomes one axis for the quotient and one for the remainder."""
+"""An axis that is divided, as in a reshape or a rotation, becomes one for the quotient and one for the remainder."""
 
 from collections.abc import Sequence
 from math import gcd

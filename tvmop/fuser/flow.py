@@ -37,7 +37,10 @@ def live(jobs: Iterable[Job], results: Collection[Tensor]) -> list[Job]:
 
 def outliving(cluster: Cluster, clusters: Iterable[Cluster], results: Collection[Tensor]) -> set[Tensor]:
     """The results, and all that the other clusters read."""
-    return {*results, *(read for other in clusters if other is not cluster for job in other for read in job.source.inputs)}
+    return {
+        *results,
+        *(read for other in clusters if other is not cluster for job in other for read in job.source.inputs),
+    }
 
 
 class Flow:
@@ -47,7 +50,9 @@ class Flow:
         self.clusters = clusters
         self.writers = {output: n for n, own in enumerate(clusters) for job in own for output in job.outputs}
         self._sources = [
-            list(dict.fromkeys(self.writers[t] for job in own for t in job.source.inputs if self.writers.get(t, n) != n))
+            list(
+                dict.fromkeys(self.writers[t] for job in own for t in job.source.inputs if self.writers.get(t, n) != n)
+            )
             for n, own in enumerate(clusters)
         ]
         self.before = cache(self._before)

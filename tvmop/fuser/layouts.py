@@ -6,7 +6,7 @@ go along another steps through memory, or reads a transposed copy if it uses eac
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from math import prod
+from math import inf, prod
 from typing import NamedTuple
 
 from tvmop.fuser import flow
@@ -19,14 +19,15 @@ from tvmop.ir.scalars.simplifying import simplified
 from tvmop.ir.tensors.fused import FusedStage, Store, fused_stage
 from tvmop.ir.tensors.tensor import Shape, Tensor
 from tvmop.schedules.axes import is_product, rows_of
+from tvmop.schedules.job import stride_along
 
 # What a vector of each costs, in operations.
 _LOAD, _STEPPED_LOAD, _STORE, _STEPPED_STORE, _MASKED_STORE, _JOINING_LANES = 1, 12, 2, 20, 40, 24
 _MISSED_STORE, _LONG_ROW = 100, 2048  # down a column of a tile whose rows are that long
-_LANES, _LINE = 8, 16  # elements
+_LANES, _LINE, _LONG_RUN = 8, 16, 256  # elements
 _ENOUGH_TILES = 8  # for the threads
 _MINOR = 128  # times fewer points than another, and a stage has no say in the size of their tiles
-_LARGE = 4 << 20  # bytes, from which a whole copy costs memory as well as time
+_LARGE, _LARGE_COPY = 4 << 20, 16  # from so many bytes a whole copy costs memory too, and counts so many times
 _CACHED = 1 << 18  # bytes
 # Steps of a tile. The second suits every tile of totals in registers.
 _STREAMING_GRAIN, _CONTRACTING_GRAIN, _SUMMING_GRAIN = 64, 48, 8
@@ -43,13 +44,14 @@ class _Choice(NamedTuple):
 def laid_out(groups: Sequence[Cluster], results: Collection[Tensor], scale: Scale) -> list[Cluster]:
     jobs = [job for group in groups for job in group]
     fixed = {*results, *(own for job in jobs if not flow.is_fused(job) for own in (*job.outputs, *job.source.inputs))}
-    planner = _Planner({output for job in jobs for output in job.outputs} - fixed, scale)
+    unread = set(results).difference(*(job.source.inputs for job in jobs))
+    planner = _Planner({output for job in jobs for output in job.outputs} - fixed, unread, scale)
     return [new for group in groups for new in (planner.arranged(group) if flow.is_fused(group[0]) else [group])]
 
 
 class _Planner:
-    def __init__(self, free: set[Tensor], scale: Scale) -> None:
-        self._scale = scale
+    def __init__(self, free: set[Tensor], unread: set[Tensor], scale: Scale) -> None:
+        self._unread, self._scale = unread, scale
         self._free = free  # the tensors whose order is open
         self._last: dict[Tensor, int] = {}  # the dimension that each of those has last
         self._forms: dict[Copy, Tensor] = {}  # what stands for a tensor in each order that it has been given
@@ -60,9 +62,17 @@ class _Planner:
         plans = [self._plan(stages, along) for along in (None, *range(len(stages[0].tile)))]
         choices, last = min(plans, key=lambda plan: sum(choice.cost for choice in plan[0]))
         grains = _grains([_with_axes(stage, choice) for stage, choice in zip(stages, choices, strict=True)])
-        tiles = self._scale.items * prod(-(-steps(axis) // grain) for axis, grain in zip(stages[0].tile, grains, strict=True))
-        if grains and tiles < _ENOUGH_TILES and not any(self._scale.is_pairwise(t) for job in group for t in job.outputs):
-            return [new for stage in stages for new in self.arranged((flow.job_of(replace(stage, tile=(), band=None)),))]
+        tiles = self._scale.items * prod(
+            -(-steps(axis) // grain) for axis, grain in zip(stages[0].tile, grains, strict=True)
+        )
+        if (
+            grains
+            and tiles < _ENOUGH_TILES
+            and not any(self._scale.is_pairwise(t) for job in group for t in job.outputs)
+        ):
+            return [
+                new for stage in stages for new in self.arranged((flow.job_of(replace(stage, tile=(), band=None)),))
+            ]
         self._last = last
         whole, own, tiled = list[FusedStage](), list[FusedStage](), set[Copy]()
         for stage, choice in zip(stages, choices, strict=True):
@@ -74,7 +84,10 @@ class _Planner:
             own.append(self._rearranged(stage, choice))
         for copy in tiled:
             del self._forms[copy]
-        return [*((flow.job_of(stage),) for stage in whole), tuple(flow.job_of(replace(stage, grains=grains)) for stage in own)]
+        return [
+            *((flow.job_of(stage),) for stage in whole),
+            tuple(flow.job_of(replace(stage, grains=grains)) for stage in own),
+        ]
 
     def _plan(self, stages: Sequence[FusedStage], along: int | None) -> tuple[list[_Choice], dict[Tensor, int]]:
         last, copies, choices = dict(self._last), set(self._forms), []
@@ -97,36 +110,30 @@ class _Planner:
 
     def _choice(self, stage: FusedStage, axis: Node, last: dict[Tensor, int], copies: set[Copy]) -> _Choice:
         """The time that the stage takes with its lanes along `axis`."""
-        length, everywhere = steps(axis), points(stage.axes)
-        vectors = -(-length // _LANES) if literal(extent(axis)) else length / _LANES + 0.5
-        each = everywhere / length * vectors  # how often the body runs
+        runs, wanted = points(stage.axes) / steps(axis) * _vectors(axis), list[Copy]()
         is_tiled = axis not in stage.reduced and rows_of(stage, axis) is not None
-        total, wanted = each * (1 + work(stage.values)), list[Copy]()
+        total = runs * (1 + work(stage.values) + sum(self._storing(stage, s, axis, is_tiled) for s in stage.stores))
         for read in stage.inputs:
             loads = [load for load in stage.loads if load.attr is read and _dimensions(load.args, axis)]
-            sides = {_side(load.args, axis) for load in loads}
-            total += each * len(loads) * _LOAD * (not is_tiled)
-            if not loads or sides == {last.get(read, read.ndim - 1)}:
-                continue
-            stepping, side = each * len(loads) * _STEPPED_LOAD, sides.pop()
-            copying = 0 if (read, side) in copies else elements(read) / _LANES * (_STEPPED_LOAD + _STORE + _LOAD)
-            copying *= 16 if byte_count(read) > _LARGE and not _tile_of(stage, read) else 1
-            can_copy = side is not None and not sides and not indices.is_one(read.shape[side])
-            if can_copy and copying < stepping and not (stage.band and _tile_of(stage, read) and _has_column(stage, read)):
-                wanted.append((read, side))
-            total += copying if (read, side) in wanted else stepping
-        for store in stage.stores:
-            times = each / points(a for a in stage.reduced if store.is_total and a is not axis)
-            if store.is_total and axis in stage.reduced:
-                total += times / vectors * _JOINING_LANES
-            elif store.tensor in self._free or _side(store.indices, axis) == store.tensor.ndim - 1:
-                has_tail = not literal(extent(axis)) or length % _LANES
-                total += times * (_STORE + bool(has_tail) * _MASKED_STORE / vectors)
-                if is_tiled and stage.tile and axis not in stage.tile and length >= _LONG_ROW:
-                    total += times * _MISSED_STORE
-            else:
-                total += times * _STEPPED_STORE
+            side, *others = {_side(load.args, axis) for load in loads} or [last.get(read, read.ndim - 1)]
+            total += runs * len(loads) * _LOAD * (not is_tiled)
+            if others or side != last.get(read, read.ndim - 1):
+                stepping = runs * len(loads) * _STEPPED_LOAD
+                copying = inf if others or side is None else _copying_cost(stage, (read, side), copies)
+                wanted += [(read, side)] if side is not None and copying < stepping else []
+                total += min(copying, stepping)
         return _Choice(total, axis, tuple(wanted))
+
+    def _storing(self, stage: FusedStage, store: Store, axis: Node, is_tiled: bool) -> float:
+        """The time of a store, for each run of the stage's body."""
+        share = 1 / points(own for own in stage.reduced if store.is_total and own is not axis)
+        if store.is_total and axis in stage.reduced:
+            return share * _JOINING_LANES / _vectors(axis)
+        if store.tensor not in self._free and _side(store.indices, axis) != store.tensor.ndim - 1:
+            return share * _STEPPED_STORE
+        has_tail = (literal(extent(axis)) or 1) % _LANES != 0
+        is_far = is_tiled and bool(stage.tile) and axis not in stage.tile and steps(axis) >= _LONG_ROW
+        return share * (_STORE + has_tail * _MASKED_STORE / _vectors(axis) + is_far * _MISSED_STORE)
 
     def _stored(self, owner: Tensor) -> Copy:
         return owner, self._last.get(owner, owner.ndim - 1)
@@ -163,7 +170,33 @@ class _Planner:
             return store._replace(tensor=self._form(copy), indices=_moved(store.indices, copy[1]))
 
         new = stage.with_stores(map(rearranged, stage.rewritten(rule).stores))
-        return replace(_with_axes(new, choice), streams=_count_streams(new, choice.vector))
+        new = replace(_with_axes(new, choice), streams=_count_streams(new, choice.vector))
+        return replace(
+            new, final=tuple(own for own in new.outputs if own in self._unread and _is_in_long_runs(new, own))
+        )
+
+
+def _is_in_long_runs(stage: FusedStage, owner: Tensor) -> bool:
+    """Whether the stage fills whole cache lines of it, one after another."""
+    stores, vector = [store for store in stage.stores if store.tensor is owner], stage.vector
+    if vector is None or stage.rows or any(map(stage.is_summed, stores)):
+        return False
+    is_long = steps(vector) >= _LONG_RUN or (literal(extent(vector)) or 1) % _LINE == 0
+    return is_long and all(stride_along(store.indices, vector) == 1 for store in stores)
+
+
+def _vectors(axis: Node) -> float:
+    return -(-steps(axis) // _LANES) if literal(extent(axis)) else steps(axis) / _LANES + 0.5
+
+
+def _copying_cost(stage: FusedStage, copy: Copy, made: Collection[Copy]) -> float:
+    """A tile's copy would take in the columns outside a band, which nothing has written."""
+    (read, side), is_tiled = copy, bool(_tile_of(stage, copy[0]))
+    has_column = any(stage.band and stage.band.column in load.args for load in stage.loads if load.attr is read)
+    if indices.is_one(read.shape[side]) or (is_tiled and has_column):
+        return inf
+    time = 0 if copy in made else elements(read) / _LANES * (_STEPPED_LOAD + _STORE + _LOAD)
+    return time * _LARGE_COPY if byte_count(read) > _LARGE and not is_tiled else time
 
 
 def _with_axes(stage: FusedStage, choice: _Choice) -> FusedStage:
@@ -201,13 +234,11 @@ def _tile_of(stage: FusedStage, read: Tensor) -> tuple[int, ...]:
     return tuple(found) if [uses[0][d] for d in found] == list(stage.tile) else ()
 
 
-def _has_column(stage: FusedStage, read: Tensor) -> bool:
-    return any(stage.band and stage.band.column in load.args for load in stage.loads if load.attr is read)
-
-
 def _count_streams(stage: FusedStage, vector: Node | None) -> int:
     """Rows that are far apart, and too many to stay in a cache from one vector of columns to the next."""
-    is_cached = bool(stage.tile) and (vector in stage.tile or len(stage.totals) == len(stage.stores))  # by an earlier stage of its group
+    is_cached = bool(stage.tile) and (
+        vector in stage.tile or len(stage.totals) == len(stage.stores)
+    )  # by an earlier stage of its group
     if is_cached or vector in (None, *stage.reduced) or points(stage.reduced) <= _LANES:
         return 0
     accesses = [load.args for load in stage.loads if byte_count(load.attr) > _CACHED]
@@ -220,7 +251,10 @@ def _grains(stages: Sequence[FusedStage]) -> tuple[int, ...]:
 
     def grain(number: int) -> int:
         uses = [(stage, stage.tile[number]) for stage in stages if points(stage.axes) * _MINOR >= most]
-        if any((stage.rows or is_product(stage)) and (axis in (stage.rows, stage.vector, *stage.reduced)) for stage, axis in uses):
+        if any(
+            (stage.rows or is_product(stage)) and (axis in (stage.rows, stage.vector, *stage.reduced))
+            for stage, axis in uses
+        ):
             return _CONTRACTING_GRAIN
         if any(axis is stage.vector for stage, axis in uses):
             return _STREAMING_GRAIN

@@ -1,12 +1,13 @@
 """Finds the columns that a tile of rows can skip, in a program with a causal or banded mask.
 
 Past a test such as `j <= i`, a group may add nothing to any of its totals. That is shown by following the zeros and
-infinities there, with all other numbers taken to be finite. So a call skips only if its arguments are.
+infinities there, with all other numbers taken to be finite. So a call skips only if all that the group reads is.
 """
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from math import inf, isfinite
+from typing import Any
 
 import numpy as np
 
@@ -19,21 +20,33 @@ from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.indices import axes_in, extent, index, literal
 from tvmop.ir.scalars.simplifying import is_index, simplified
 from tvmop.ir.scalars.value import Value, where
-from tvmop.ir.tensors import tensor
 from tvmop.ir.tensors.combiners import identity
-from tvmop.ir.tensors.fused import Band, FusedStage, Limit
+from tvmop.ir.tensors.fused import Band, FusedStage, Limit, Store, fused_stage
 from tvmop.ir.tensors.tensor import Tensor
 from tvmop.schedules.job import Job
 
 _LONG = 256  # steps of an axis that is worth skipping along
 Known = float | bool | None  # None is any finite number, or either truth value
 _ANYTHING = float("nan")
+_ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative}
 
 
-def banded(group: Cluster, results: Collection[Tensor]) -> Cluster:
+def with_bands(groups: Sequence[Cluster], results: Collection[Tensor]) -> tuple[list[Cluster], list[Tensor]]:
+    """The groups, and the guards: each counts what is not finite in a tensor that a later group with a band reads."""
+    done, guards = list[Cluster](), dict[Tensor, Job]()
+    for group in groups:
+        banded = all(map(flow.is_fused, group)) and _banded(group, flow.outliving(group, groups, results))
+        known = {*guards, *(output for job in group for output in job.outputs)}
+        for read in dict.fromkeys(read for job in banded or () for read in job.source.inputs):
+            if read not in known and read.dtype in dtypes.FLOATS:
+                guards[read] = _counting_not_finite(read)
+                done.append((guards[read],))
+        done.append(banded or group)
+    return done, [job.outputs[0] for job in guards.values()]
+
+
+def _banded(group: Cluster, results: Collection[Tensor]) -> Cluster | None:
     """`results` are all the tensors that outlive the group. A stage alone gets a tile, if that lets it skip."""
-    if not all(map(flow.is_fused, group)):
-        return group
     stages = [job.source for job in group]
     for masked in stages:
         for test in graph.find(masked.values, "lt"):
@@ -41,7 +54,7 @@ def banded(group: Cluster, results: Collection[Tensor]) -> Cluster:
                 tiled = stages if masked.tile else [replace(masked, tile=(row,))]
                 if found := _with_band(tiled, stages.index(masked), row, column, results):
                     return tuple(map(flow.job_of, found))
-    return group
+    return None
 
 
 def _roles(stage: FusedStage, test: Node) -> list[tuple[Node, Node]]:
@@ -65,12 +78,18 @@ def _with_band(
     for test in (t for t in graph.find(stages[masked].values, "lt") if (row, column) in _roles(stages[masked], t)):
         for outside in (test, (~Value(test)).node):
             limit = _limit(test, outside is test, row, column)
-            facts = [c and simplified([outside], {row: s.tile[place], column: c})[0] for s, c in zip(stages, columns, strict=True)]
+            facts = [
+                c and simplified([outside], {row: s.tile[place], column: c})[0]
+                for s, c in zip(stages, columns, strict=True)
+            ]
             if limit and _adds_nothing(stages, columns, facts, results):
                 limits.setdefault(*limit)
     if not limits:
         return None
-    return [replace(s, band=c and Band(place, c, limits.get(False), limits.get(True))) for s, c in zip(stages, columns, strict=True)]
+    return [
+        replace(s, band=None if c is None else Band(place, c, limits.get(False), limits.get(True)))
+        for s, c in zip(stages, columns, strict=True)
+    ]
 
 
 def _limit(test: Node, holds_outside: bool, row: Node, column: Node) -> tuple[bool, Limit] | None:
@@ -102,16 +121,24 @@ def _columns(stages: Sequence[FusedStage], masked: int, column: Node) -> list[No
     for number, owner, positions in uses:
         own = found[number]
         expected = [sides[owner]] if owner in sides else []
-        if [d for d, p in enumerate(positions) if own in axes_in([p])] != expected or (expected and own not in positions):
+        if [d for d, p in enumerate(positions) if own in axes_in([p])] != expected or (
+            expected and own not in positions
+        ):
             return None
-    is_alike = all(not c or (indices.same(extent(c), extent(column)) and c not in s.tile) for s, c in zip(stages, found, strict=True))
+    is_alike = all(
+        not c or (indices.same(extent(c), extent(column)) and c not in s.tile)
+        for s, c in zip(stages, found, strict=True)
+    )
     return found if is_alike else None
 
 
 def _adds_nothing(
-    stages: Sequence[FusedStage], columns: Sequence[Node | None], facts: Sequence[Node | None], results: Collection[Tensor]
+    stages: Sequence[FusedStage],
+    columns: Sequence[Node | None],
+    facts: Sequence[Node | None],
+    results: Collection[Tensor],
 ) -> bool:
-    """Whether, where the facts hold, each total gets its identity, and nothing else is stored that outlives the group."""
+    """Whether, where the facts hold, each total gets its identity, and nothing is stored that outlives the group."""
     known: dict[Tensor, Known] = {}
     for stage, column, fact in zip(stages, columns, facts, strict=True):
         for store, value in zip(stage.stores, _evaluated(stage.values, known, fact), strict=True) if fact else ():
@@ -144,7 +171,8 @@ def _evaluated(roots: Sequence[Node], tensors: dict[Tensor, Known], fact: Node) 
 def _applied(node: Node, args: Sequence[Known]) -> Known:
     """Only the operations through which a mask passes are known. Any other may give anything, from a special value."""
     are_finite = all(arg is None or isfinite(arg) for arg in args)
-    match node.op, *args:
+    pattern: tuple[Any, ...] = node.op, *args
+    match pattern:
         case "select" | "rare", bool(test), first, second:
             return first if test else second
         case "select" | "rare", _, first, second:
@@ -174,22 +202,10 @@ def _applied(node: Node, args: Sequence[Known]) -> Known:
         case "add" | "sub" | "mul" | "div" | "neg", *_ if None not in args:
             with np.errstate(all="ignore"):
                 return float(_ARITHMETIC[node.op](*map(np.float64, args)))
-    return None if are_finite else _ANYTHING
+    return None if are_finite and node.op not in ("div", "sqrt", "call", "loop") else _ANYTHING
 
 
-_ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative}
-
-
-def irregularities(inputs: Sequence[Tensor]) -> list[Tensor]:
-    """For each input of floats, how many of its elements are not finite."""
-    found = []
-    for x in (x for x in inputs if x.dtype in dtypes.FLOATS):
-        axes = list(map(indices.new_axis, x.shape))
-        element = x[axes].astype(dtypes.compute_type(x.dtype))
-        term = where(abs(element) < inf, 0, 1).astype("float32").node
-        found.append(tensor.stage("not_finite", (), axes, (), term, batch=frozenset()))
-    return found
-
-
-def has_band(job: Job) -> bool:
-    return flow.is_fused(job) and job.source.band is not None
+def _counting_not_finite(owner: Tensor) -> Job:
+    axes, count = list(map(indices.new_axis, owner.shape)), Tensor("not_finite", (), "float32", frozenset())
+    term = where(abs(owner[axes].astype(dtypes.compute_type(owner.dtype))) < inf, 0, 1).astype("float32").node
+    return flow.job_of(fused_stage((), axes, [Store(count, (), term, is_total=True)], "sum", owner.batch))

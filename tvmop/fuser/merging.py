@@ -126,6 +126,8 @@ def _track(load: Node) -> tuple[object, ...]:
 
 def _fits(stage: FusedStage) -> bool:
     """The entry sums the parts of all of a kernel's results alike."""
-    kinds = {(store.is_total, store.tensor.batch, store.tensor.dtype) for store in stage.stores if stage.is_summed(store)}
+    kinds = {
+        (store.is_total, store.tensor.batch, store.tensor.dtype) for store in stage.stores if stage.is_summed(store)
+    }
     is_modest = len(stage.totals) <= _MOST_TOTALS and splitting.count_nodes(stage) <= _MOST_NODES
     return len(kinds) <= 1 and is_modest and splitting.excess(stage.outputs[0], stage) <= 0

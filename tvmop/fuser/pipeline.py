@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import chain
 from typing import NamedTuple
 
 from tvmop.fuser import digits, flow, gathers, inlining, layouts, masks, merging, sharing, tiling, unrolling
@@ -45,11 +44,9 @@ def fused(program: Program, items: int) -> Fused:
             jobs += [*copies, job]
             plain[job] = owner.source
     jobs = sharing.shared(merging.merged(flow.live(jobs, results), results))
-    groups = tiling.grouped(jobs, results, scale)
-    groups = [masks.banded(group, flow.outliving(group, groups, results)) for group in groups]
-    guards = masks.irregularities(list(filter(None, program.inputs))) if any(map(masks.has_band, chain(*groups))) else []
-    groups = [*((_as_fused(Job((guard,), guard.source)),) for guard in guards), *groups]
-    return Fused(layouts.laid_out(groups, [*results, *guards], scale), plain, dict(zip(roots, results, strict=True)), guards)
+    groups, guards = masks.with_bands(tiling.grouped(jobs, results, scale), results)
+    groups = layouts.laid_out(groups, [*results, *guards], scale)
+    return Fused(groups, plain, dict(zip(roots, results, strict=True)), guards)
 
 
 def _each_stage(roots: Sequence[Tensor], convert: Callable[[Tensor], Tensor]) -> list[Tensor]:

@@ -94,7 +94,12 @@ def _alignments(jobs: Cluster) -> Iterator[Alignment]:
     if not all(flow.is_fused(job) and job.source.domain == jobs[0].source.domain for job in jobs):
         return
     writers = {output: job for job in jobs for output in job.outputs}
-    links = [(writers[t], job, _link(writers[t].source, job.source, t)) for job in jobs for t in job.source.inputs if t in writers]
+    links = [
+        (writers[t], job, _link(writers[t].source, job.source, t))
+        for job in jobs
+        for t in job.source.inputs
+        if t in writers
+    ]
     links += [(reader, writer, {b: a for a, b in names.items()}) for writer, reader, names in links]
     for axis in jobs[0].source.axes:
         found, waiting = {jobs[0]: axis}, [jobs[0]]

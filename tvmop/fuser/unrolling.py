@@ -59,14 +59,16 @@ def unrolled(stage: FusedStage) -> FusedStage:
     if not inner and not outer:
         return stage
     terms = zip(*(substituted(stage.stores, at) for at in _points_of(inner)), strict=True)
-    stores = [own[0]._replace(value=_combined(stage.combiner, [s.value for s in own])) if inner else own[0] for own in terms]
+    stores = [
+        own[0]._replace(value=_combined(stage.combiner, [s.value for s in own])) if inner else own[0] for own in terms
+    ]
     stores = [store for at in _points_of(outer) for store in substituted(stores, at)]
     kept, reduced = ([axis for axis in own if axis not in inner + outer] for own in (stage.indices, stage.reduced))
     return fused_stage(kept, reduced, stores, stage.combiner, stage.domain)
 
 
 def _gains(stage: FusedStage, axis: Node) -> bool:
-    """Whether it moves along the short side of some tensor, decides a branch or an index, or has steps that share work."""
+    """Whether it moves along a tensor's short side, decides a branch or an index, or has steps that share work."""
     accesses = [(load.attr, load.args) for load in stage.loads] + [(own.tensor, own.indices) for own in stage.stores]
     for owner, positions in accesses:
         first = next((d for d, position in enumerate(positions) if axis in axes_in([position])), None)

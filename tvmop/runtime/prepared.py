@@ -135,7 +135,9 @@ class Preparation:
             slots = [self._slot(call, invocation, position) for position in range(executable.array_count)]
         except _UnfitError:
             return
-        function = bridge.prepare(call.name, executable.entry, invocation.options, slots, _result(results), abi.DECLINING)
+        function = bridge.prepare(
+            call.name, executable.entry, invocation.options, slots, _result(results), abi.DECLINING
+        )
         keep(self._calls.functions, self._key, known | {executable.entry: function})
 
     def _slot(self, call: Call, invocation: Invocation, position: int) -> Slot:

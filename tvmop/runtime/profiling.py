@@ -53,7 +53,7 @@ class Profile(NamedTuple):
 def profile(op: Op, /, *args: Any, **kwargs: Any) -> Profile:
     """Each kernel's time and each intermediate's size, for `op(*args, **kwargs)` and for its `value_and_vjp`.
 
-    The arguments are arrays on the CPU. Each time is that of the quickest call in a fifth of a second, after any compiling.
+    The arguments are arrays on the CPU. Times are those of the quickest call in 0.2 seconds, after any compiling.
     """
     if not isinstance(op, Op):
         raise TypeError(f"profile takes an op and then its arguments, as in profile(op, x, y), not {op!r}")

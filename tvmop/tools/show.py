@@ -140,7 +140,7 @@ def _statements(statements: Sequence[Statement], printer: Printer) -> Iterator[s
             yield f"for {printer.text(nodes[0])} in range({printer.listed(nodes[1:] or nodes[0].args)}):"
         elif kind in ("if", "while"):
             yield f"if {printer.text(nodes[0])}:" if kind == "if" else f"stop_unless({printer.text(nodes[0])})"
-        elif kind in ("prefetch", "poll", "return"):
+        elif kind in ("prefetch", "poll", "return", "bypass"):
             yield f"{kind}({printer.listed(nodes)})"
         elif kind == "read" and nodes[1].op == "variable":
             printer.names[nodes[0]] = printer.text(nodes[1])

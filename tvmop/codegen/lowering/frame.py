@@ -26,7 +26,7 @@ from tvmop.ir.scalars.printing import Printer
 from tvmop.ir.scalars.simplifying import is_index
 from tvmop.ir.scalars.value import Value, instruction, lift, rare, where
 from tvmop.ir.tensors.fused import FusedStage
-from tvmop.ir.tensors.statements import Builder
+from tvmop.ir.tensors.statements import BYPASS_ALIGNMENT, Builder
 from tvmop.ir.tensors.tensor import Tensor
 from tvmop.schedules import sequential
 from tvmop.schedules.job import BATCH, Job, Traits
@@ -147,7 +147,9 @@ class Frame(Builder):
             if old.op == "bounded":
                 return args[0]
             if old.op != "load":
-                return self._as_mask(graph.remake(old, args)) if all(map(is_index, old.args)) else graph.remake(old, args)
+                return (
+                    self._as_mask(graph.remake(old, args)) if all(map(is_index, old.args)) else graph.remake(old, args)
+                )
             return (place or self.place)(old.attr, args, at, mask, self.in_range(old.attr, old.args, args, axes, given))
 
         found = Value(graph.rewrite([node], rule, self.scalars | {old: new.node for old, new in at.items()})[0])
@@ -252,7 +254,9 @@ class Frame(Builder):
         """The place of one of the stage's results for a point."""
         owner, written, *_ = self.job.stores[output]
         positions = [self.lower(position, at, mask).node for position in written]
-        return self.place(owner, positions, at, mask, self.in_range(owner, written, positions, self.source.axes, given), dtype)
+        return self.place(
+            owner, positions, at, mask, self.in_range(owner, written, positions, self.source.axes, given), dtype
+        )
 
     def store(
         self, at: Point, value: Value, mask: Value = ONE_LANE.mask, *, output: int = 0, given: Sequence[Node] = ()
@@ -270,8 +274,20 @@ class Frame(Builder):
                 self.write(partial, self.read(partial, partial.attr) + value)
             with self.when(self.header.adding == 0):
                 self.write(place, value)
+        elif self.is_fused and self.job.stores[output].tensor in stage.final and _is_whole_vector(place):
+            address = Value(place.args[0]) + Value(place.args[1])
+            is_bypassing = (self.header.is_bypassing != 0) & (address & (BYPASS_ALIGNMENT - 1) == 0)
+            self.add("bypass", place, lift(value, place.dtype).node, is_bypassing.node)
         else:
             self.write(place, value)
+
+
+def _is_whole_vector(place: Node) -> bool:
+    return (
+        place.args[3] is ONE_LANE.mask.node
+        and place.dtype != "bool"
+        and place.attr * dtypes.itemsize(place.dtype) >= BYPASS_ALIGNMENT
+    )
 
 
 @lru_cache(maxsize=1024)

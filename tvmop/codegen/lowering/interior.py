@@ -24,17 +24,23 @@ def find(stage: FusedStage) -> Interior | None:
     if stage.vector is None or stage.rows is not None:
         return None
     accesses = [(load.attr, load.args) for load in stage.loads] + [(own.tensor, own.indices) for own in stage.stores]
-    ranges = [indices.inside(*pair).node for owner, positions in accesses for pair in zip(positions, owner.shape, strict=True)]
+    ranges = [
+        indices.inside(*pair).node for owner, positions in accesses for pair in zip(positions, owner.shape, strict=True)
+    ]
     tests = [test for test in graph.find([*stage.values, *simplified(ranges)], "lt") if _is_linear(test, stage.vector)]
     if not tests or len(tests) > _MOST_TESTS:
         return None
     middle = {axis: indices.size(typical(extent(axis)) // 2) for axis in stage.axes}
-    outcomes = {test: typical(index(Value(graph.substitute([test], middle)[0]).astype("int64") + 1).node) > 1 for test in tests}
+    outcomes = {
+        test: typical(index(Value(graph.substitute([test], middle)[0]).astype("int64") + 1).node) > 1 for test in tests
+    }
     facts = [test if holds else graph.make("le", "bool", *test.args[::-1]) for test, holds in outcomes.items()]
     for fact in list(facts):
         if any(other is not fact and prover.holds(fact, (other,)) for other in facts):
             facts.remove(fact)
-    return Interior(tuple(facts), graph.substitute(stage.values, {t: lift(holds).node for t, holds in outcomes.items()}))
+    return Interior(
+        tuple(facts), graph.substitute(stage.values, {t: lift(holds).node for t, holds in outcomes.items()})
+    )
 
 
 def _is_linear(test: Node, vector: Node) -> bool:

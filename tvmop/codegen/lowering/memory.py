@@ -64,7 +64,7 @@ class Memory:
         if isinstance(frame.source, Routine):
             prefetch.gathered_rows(frame, graph.find(nodes, "load"), scope.at, scope.mask)
         elif frame.is_fused and frame.source.rows is not None:
-            if points[0].attr == 0 and not any(scope.steps.values()):  # once for each term of a tile
+            if scope.vector and points[0].attr == 0 and not any(scope.steps.values()):  # once for each term of a tile
                 prefetch.next_columns(frame, self.point(points[0].args, scope.moved(scope.vector, index(0))))
         elif points and frame.vector is not BATCH:
             stage = frame.source

@@ -56,7 +56,11 @@ class Writer:
             self._stores([statement], scope)
         elif statement.kind == "reduce":
             place, term, starts = statement.nodes
-            if scope.vector is not None and scope.tail is None and (scope.vector not in axes_in([place]) or self._frame.is_fused):
+            if (
+                scope.vector is not None
+                and scope.tail is None
+                and (scope.vector not in axes_in([place]) or self._frame.is_fused)
+            ):
                 self._memory.prefetch([term], scope)
             self._reduce(statement, self._memory.value(term.args[0], scope), scope.lanes, starts, scope)
         elif statement.kind == "prefetch":

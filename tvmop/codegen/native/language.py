@@ -110,6 +110,11 @@ def exchange(word: Pointer[int], value: int) -> int:
     raise NotImplementedError
 
 
+@intrinsic("fence seq_cst  ret void")
+def fence() -> None:
+    raise NotImplementedError
+
+
 @intrinsic("%root = call double @llvm.sqrt.f64(double %x)  ret double %root")
 def sqrt(x: float) -> float:
     raise NotImplementedError

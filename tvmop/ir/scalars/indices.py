@@ -1,6 +1,6 @@
 """Index arithmetic. These nodes join the scalar graph, and are all int64.
 
-size       the dimension named `attr`, known when the op is called. Its arguments, if any, are its least and a typical value.
+size       the dimension named `attr`, known when the op is called. It may have a least and a typical value.
 option     an integer keyword, likewise; it may be negative
 axis       runs from 0 to its argument
 """

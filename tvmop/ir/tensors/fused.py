@@ -53,6 +53,7 @@ class FusedStage(Stage):
     band: Band | None = None
     vector: Node | None = None
     rows: Node | None = None  # of a tile of totals that stays in registers
+    final: tuple[Tensor, ...] = ()  # results that it writes in long runs, and that no stage reads
     streams: int = 0  # how many tensors it walks through in main memory as it goes along its reduced axes
 
     @lazy

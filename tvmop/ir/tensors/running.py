@@ -1,6 +1,6 @@
 """Finds the reductions whose terms are a prefix or a suffix of one sequence, and makes scans of them.
 
-Such a reduction has a term `where(k < count, ..., identity)`, or the same with a least k. See tvmop.ir.tensors.triangles.
+Such a one has a term `where(k < count, ..., identity)`, or the same with a least k. See tvmop.ir.tensors.triangles.
 """
 
 from collections.abc import Iterator, Sequence

@@ -66,6 +66,8 @@ def gradient(owner: Tensor, grad: Tensor) -> Tensor:
     if own.running == "sum":
         return summed(grad, is_reversed=not own.is_reversed)
     wins = tensor.compute(owner.shape, lambda *i: (values[i] == owner[i]) | (values[i] != values[i]), name)
-    ties = summed(tensor.compute(owner.shape, lambda *i: wins[i].astype(owner.dtype), name), is_reversed=own.is_reversed)
+    ties = summed(
+        tensor.compute(owner.shape, lambda *i: wins[i].astype(owner.dtype), name), is_reversed=own.is_reversed
+    )
     shares = summed(tensor.compute(owner.shape, lambda *i: grad[i] / ties[i], name), is_reversed=not own.is_reversed)
     return tensor.compute(owner.shape, lambda *i: where(wins[i], shares[i], 0), name)

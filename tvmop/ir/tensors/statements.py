@@ -18,6 +18,7 @@ from tvmop.ir.scalars.value import Value, lift
 
 STEPPING = ("for", "parallel", "bound", "unrolled", "block_sum", "wide_block_sum")  # loops that go a step at a time
 LOOPS = (*STEPPING, "lanes")
+BYPASS_ALIGNMENT = 16  # bytes
 
 
 class Statement(NamedTuple):
@@ -27,6 +28,7 @@ class Statement(NamedTuple):
     while    (condition): leaves the innermost loop unless it holds in some lane
     read     (result, place)
     write    (place, value)
+    bypass   (place, value, condition): a write of a whole vector, which goes past the cache if the condition holds
     prefetch (address)
     return   (condition): leaves the kernel if it holds
     poll     (steps): counts so many steps of work, and returns if the call has been cancelled

@@ -192,7 +192,10 @@ def _is_empty(shape: Pointer[int], rank: int) -> bool:
 def _run_in_two(call: Call, parts: Hoisting) -> int:
     early, inputs, shape = parts.early, call.kernel.inputs, local_array(int, MAX_RANK)
     first, second = local_array(Array, early.inputs + early.outputs), local_array(Array, call.operands + early.outputs)
-    each, strides = WORD * hoisting.broadcast_size(call, parts.inputs, shape), local_array(int, call.rank * early.outputs)
+    each, strides = (
+        WORD * hoisting.broadcast_size(call, parts.inputs, shape),
+        local_array(int, call.rank * early.outputs),
+    )
     memory, count = contexts.allocate(call.context, each * early.outputs, False), 0
     if not memory:
         return fail(call.context, Status.NO_MEMORY, "out of memory")
@@ -202,7 +205,9 @@ def _run_in_two(call: Call, parts: Hoisting) -> int:
             first[count] = call.arrays[operand]
             count += 1
     for k in range(early.outputs):
-        hoisting.describe(first[count + k], memory + k * each, early.dtypes[count + k], shape, strides + k * call.rank, call.rank)
+        hoisting.describe(
+            first[count + k], memory + k * each, early.dtypes[count + k], shape, strides + k * call.rank, call.rank
+        )
         second[inputs + k] = first[count + k]
     status = run_elementwise(early, call.context, first) or run_elementwise(parts.rest, call.context, second)
     contexts.release(call.context, memory, each * early.outputs)

@@ -71,6 +71,7 @@ def _bind_and_run(call: Call, options: Pointer[int]) -> int:
     selection.select_stages(call)
     selection.choose_lanes(call)
     storage.use_callers_arrays(call)
+    call.is_bypassing = storage.outgrows_cache(call)
     grouping.form_groups(call)
     storage.place_the_rest(call)
     status = _run_groups(call) or _check(call) or _deliver(call)

@@ -145,7 +145,9 @@ def _lay_out_scratch(group: Group) -> None:
             if tensor.place != IN_MEMORY and tensor.laid_out_in != group.number:
                 size = tensor.tile_bytes = _lay_out_tile(group, tensor)
                 host = tensor if tensor.table.host == NONE else call.tensors[tensor.table.host]
-                tensor.scratch_offset = host.scratch_offset if host.laid_out_in == group.number else _reserve(group, size)
+                tensor.scratch_offset = (
+                    host.scratch_offset if host.laid_out_in == group.number else _reserve(group, size)
+                )
                 tensor.laid_out_in = group.number
                 if tensor.place == CONVERTED:
                     most_converted = max(most_converted, size // tensor.table.itemsize)
@@ -175,7 +177,9 @@ def _lay_out_tile(group: Group, tensor: Tensor) -> int:
 def _make_parts(group: Group, stage: Stage, result: Tensor) -> bool:
     """Sums over the batch or a tile axis are always kept apart, in float64. Returns false if there is no memory."""
     call = group.call
-    stage.is_adding = tiling.is_shared(group, stage) if stage.table.tile else stage.sums_batch and not stage.table.scatters
+    stage.is_adding = (
+        tiling.is_shared(group, stage) if stage.table.tile else stage.sums_batch and not stage.table.scatters
+    )
     if not stage.is_adding and (group.parts == 1 or not tiling.is_shared(group, stage)):
         return True
     itemsize = WORD if stage.is_adding else result.table.itemsize

@@ -86,7 +86,12 @@ def arrays_for(call: Call, own: SpecialisationTable) -> Pointer[Array]:
         array, merged = arrays[position], cast(Array, call.merged[position])
         array.flags = 0
         if merged and (own.saved[position] or not merged.flags & SAVED):
-            array.data, array.dtype, array.flags, array.ndim = merged.data, merged.dtype, merged.flags | PRESENT, merged.ndim
+            array.data, array.dtype, array.flags, array.ndim = (
+                merged.data,
+                merged.dtype,
+                merged.flags | PRESENT,
+                merged.ndim,
+            )
             array.shape, array.strides = merged.shape, merged.strides
             if lifted != NONE:
                 _move_to_core(array, lifted, call.rank - 1)

@@ -83,6 +83,7 @@ class Call(Struct):
     lanes: int  # the leading axis that kernels loop over
     is_across: bool  # whether their vectors lie along it
     is_streaming: bool
+    is_bypassing: bool  # whether its arrays are more than the cache can hold
     free: int  # the first unused byte of the arena, which holds all of the above
     small: int  # SMALL_BYTES on the stack, for tensors that are not worth an allocation
     small_used: int
@@ -100,7 +101,9 @@ def arena_bytes(program: ProgramTable, rank: int) -> int:
     array = Array.byte_count() + 2 * WORD * (rank + program.most_axes)
     tensors = program.tensor_count * (Tensor.byte_count() + 2 * array + WORD)
     stages = program.stage_count * (Stage.byte_count() + WORD)
-    arrays = program.array_count * (array + Array.byte_count() + WORD) + 2 * program.library_operands * Array.byte_count()
+    arrays = (
+        program.array_count * (array + Array.byte_count() + WORD) + 2 * program.library_operands * Array.byte_count()
+    )
     return tensors + stages + arrays + WORD * (program.size_count + program.set_count + 4 * rank)
 
 

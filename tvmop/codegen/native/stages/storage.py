@@ -30,6 +30,8 @@ from tvmop.codegen.native.stages.state import (
 from tvmop.format.abi import HOLDS_ZEROS, ITEM_SIZES, SAVED, Array, Status
 from tvmop.format.structs import Int32
 
+_CACHE = 16 << 20  # bytes that a call can count on. The C library reports a whole socket's, even to one virtual core.
+
 
 @native
 def use_callers_arrays(call: Call) -> None:
@@ -62,6 +64,15 @@ def use_callers_arrays(call: Call) -> None:
             if tensor.place == IN_MEMORY and not is_packed(call, tensor.array, stage.kernel.packed[position]):
                 tensor.target, tensor.is_ready = cast(Array, 0), False
                 _make_temporary(call, tensor)
+
+
+@native
+def outgrows_cache(call: Call) -> bool:
+    total = 0
+    for number in range(call.program.tensor_count):
+        tensor = call.tensors[number]
+        total += min(bytes_of(tensor), _CACHE) if tensor.is_needed and (tensor.given or tensor.target) else 0
+    return total >= _CACHE
 
 
 @native

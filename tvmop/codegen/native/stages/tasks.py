@@ -6,7 +6,7 @@ from typing import cast
 
 from tvmop.codegen.native import contexts
 from tvmop.codegen.native.elementwise.copies import convert_tile
-from tvmop.codegen.native.language import address, fetch_add, invoke, local, local_array, native
+from tvmop.codegen.native.language import address, fence, fetch_add, invoke, local, local_array, native
 from tvmop.codegen.native.stages import observing
 from tvmop.codegen.native.stages.state import IN_MEMORY, LINE, Call, Stage, Tensor, extent, operand
 from tvmop.codegen.native.stages.tables import NONE, BandTable
@@ -48,6 +48,8 @@ def run_task(group: Group, task: int, thread: int) -> None:
                 _call_kernel(group, tile, cast(Stage, group.preludes[number]))
             for number in range(group.stage_count):
                 _call_kernel(group, tile, group.stages[number])
+    if group.call.is_bypassing:
+        fence()  # stores that go past the cache keep no order otherwise
 
 
 @native
@@ -75,7 +77,7 @@ def _group_axis(group: Group, stage: Stage, axis: int) -> int:
 def _call_kernel(group: Group, tile: Tile, stage: Stage) -> None:
     """The words are those of tvmop.format.tensor_abi."""
     call, table, words = group.call, stage.table, tile.words
-    words[0], words[1], words[2] = stage.is_adding, tile.scratch + stage.workspace_offset, 0
+    words[0], words[1], words[2] = stage.is_adding, tile.scratch + stage.workspace_offset, call.is_bypassing
     words += len(Header._fields)
     for number in range(table.scalar_count):
         words[number] = call.sizes[table.scalars[number]]
@@ -103,7 +105,8 @@ def _call_kernel(group: Group, tile: Tile, stage: Stage) -> None:
 @native
 def _may_skip(call: Call) -> bool:
     for number in range(call.program.guard_count):
-        if cast(Pointer[Int32], call.tensors[call.program.guards[number]].array.data)[0] != 0:
+        guard = call.tensors[call.program.guards[number]]
+        if guard.is_ready and cast(Pointer[Int32], guard.array.data)[0] != 0:
             return False
     return True
 
