@@ -19,6 +19,7 @@ BATCH = graph.make("batch", "int64")
 _MEMORY_COST = 2  # of moving a byte
 _CACHE_LINE = 64  # bytes, all of which a load moves if its neighbours are far from it
 _FEW = 4
+_WHOLE = 1024  # steps, up to which a literal axis may stay uncut
 SHORT_SIDE = 32  # elements of a literal size that is never cut, and whose rows a fused stage takes to be dense
 
 
@@ -69,7 +70,7 @@ class Job:
         stage = self.source
         if not isinstance(stage, FusedStage):
             return {}
-        lengths = {axis: n for axis in stage.axes if (n := indices.literal(indices.extent(axis))) and n > 0}
+        lengths = {axis: n for axis in stage.axes if (n := indices.literal(indices.extent(axis))) and 0 < n <= _WHOLE}
         if stage.tile:
             return {axis: length for axis, length in lengths.items() if axis not in stage.tile}
         longest = max(stage.indices, key=lambda axis: indices.typical(indices.extent(axis)), default=None)

@@ -89,10 +89,10 @@ def test_list_check_and_bench(negbin, capsys):
     assert [
         cli.main([command, str(negbin), *more]) for command, *more in (["list"], ["check"], ["bench", "--size=999"])
     ] == [0] * 3
-    listed, dtypes, checked, _, _, timed = capsys.readouterr().out.splitlines()
+    listed, dtypes, checked, *_, timed = capsys.readouterr().out.splitlines()
     assert listed == "negbin(k, r, p)" and "float32, float64" in dtypes and dtypes.endswith("cpu")
     assert checked == "negbin: ok"
-    assert all(float(cell) > 0 for cell in timed.split("|")[2:-1])
+    assert all(float(cell) > 0 for cell in timed.split("|")[3:-1])
     assert cli.main(["check", "builtin", "svdvals", "less"]) == 0 and cli.main(["list", "builtin", "nothing"]) == 1
 
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _LIGHT, _MEDIUM = 24, 400  # operations
 _MANY_TERMS, _TILE_STEPS = 2048, 48
+_MOST_STRIPS = 8  # of totals on the stack
 _PANEL_ROWS, _PANEL_COLUMNS = 64, 128  # totals on the stack
 _PLAIN_TERMS = 1024  # of a product, up to which its blocks are added in their own precision
 
@@ -100,7 +101,7 @@ def choose(job: Job, vector_bytes: int) -> Steps:
         width = max(register, gcd(width, stage.grains[stage.tile.index(stage.vector)]))
     if stage.vector in stage.reduced:
         return Steps(reduction.along_rows, (kept, vector, width))
-    if stage.streams:
+    if stage.streams and len(stage.totals) <= _MOST_STRIPS:
         length, height = literal(extent(stage.vector)), max(2, reduction.ROWS // stage.streams)
         if length and length < reduction.STRIP // 2 and vector > 1:
             return Steps(down_short_columns, (kept, vector, width, length, height))

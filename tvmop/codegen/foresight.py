@@ -43,6 +43,7 @@ def classes(
     names = sorted({size.attr for size in graph.find((n for t in owners for n in t.shape), "size")})
     everything = tuple(range(len(program.outputs)))
     found = [own for example in examples if (own := _of_example(arguments, names, example, owners))]
+    found += [own._replace(sizes=tuple(map(_loosened, own.sizes))) for own in found]
     found += _for_any_sizes(program, arguments, names, everything)
     wanted = [everything[: program.gradients], everything] if program.gradients else [everything]
     return Classes(tuple(dict.fromkeys(own._replace(wanted=outputs) for own in found for outputs in wanted)))
@@ -78,6 +79,12 @@ def _of_example(
     lifts = Call(sizes, batches, _points(owners, ranges), (), ()).should_lift
     items = bounds(max(longest, next(iter(patterns.values()), 1)) if lifts else None)._replace(least=1 + lifts)
     return Specialisation(ranges, tuple(patterns), items if patterns else Range(1, 1, 1), lifts, (), ())
+
+
+def _loosened(size: tuple[str, Range]) -> tuple[str, Range]:
+    """Any short size in place of the example's."""
+    name, bounds = size
+    return name, specialisation.range_of(bounds.least) if bounds.least == bounds.most else bounds
 
 
 def _points(owners: Sequence[Tensor], ranges: Sequence[tuple[str, Range]]) -> int:

@@ -97,7 +97,7 @@ def nest_unit(job: Job, flavour: str, loops: Loops | None = None) -> NestUnit:
         [(array.dtype, array.ndim) for array in arrays],
         [(node.op, node.dtype, [numbers[arg] for arg in node.args], detail(node)) for node in numbers],
         [numbers[node] for node in job.nodes], len(source.axes), len(job.outputs),
-        [getattr(source, field, None) for field in ("combiner", "scatters", "as_written", "running")],
+        [getattr(source, field, None) for field in ("combiner", "scatters", "as_written", "running", "dimension")],
         _fusion_of(job, numbers) if isinstance(source, FusedStage) else None,
         [(statement.kind, len(statement.body)) for statement in flattened(getattr(source, "statements", ()))],
     )  # fmt: skip

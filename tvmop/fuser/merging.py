@@ -43,15 +43,19 @@ def _best_partner(jobs: Sequence[Job], last: int) -> tuple[int, FusedStage] | No
     order, found = Flow([(job,) for job in jobs]), []
     for number, other in enumerate(jobs):
         first, second = (last, number) if last in order.before(number) else (number, last)
-        if number != last and flow.is_fused(other) and not order.between(first, second):
+        if number != last and _are_related(jobs[first], jobs[second]) and not order.between(first, second):
             found += [(gain, number, stage) for gain, stage in _mergers(jobs[first].source, jobs[second].source)]
     return max(found, key=lambda own: own[0])[1:] if found else None
 
 
+def _are_related(first: Job, second: Job) -> bool:
+    if not all(map(flow.is_fused, (first, second))) or first.source.domain != second.source.domain:
+        return False
+    return len(first.axes) == len(second.axes) and not set(second.source.inputs).isdisjoint(first.operands)
+
+
 def _mergers(first: FusedStage, second: FusedStage) -> Iterator[tuple[int, FusedStage]]:
     """Each way to make one stage of both, with the operations that it saves at a point."""
-    if first.domain != second.domain or set(second.inputs).isdisjoint((*first.inputs, *first.outputs)):
-        return
     if first.combiner and second.combiner and first.combiner != second.combiner:
         return
     if not first.combiner or not second.combiner:

@@ -43,10 +43,13 @@ def fused(program: Program, items: int) -> Fused:
             *copies, job = packing.packed(job)
             jobs += [*copies, job]
             plain[job] = owner.source
+    found = dict(zip(roots, results, strict=True))
+    if len(owners) > _MOST_JOBS:
+        return Fused([(job,) for job in flow.live(jobs, results)], plain, found, [])
     jobs = sharing.shared(merging.merged(flow.live(jobs, results), results))
     groups, guards = masks.with_bands(tiling.grouped(jobs, results, scale), results)
     groups = layouts.laid_out(groups, [*results, *guards], scale)
-    return Fused(groups, plain, dict(zip(roots, results, strict=True)), guards)
+    return Fused(groups, plain, found, guards)
 
 
 def _each_stage(roots: Sequence[Tensor], convert: Callable[[Tensor], Tensor]) -> list[Tensor]:

@@ -3,7 +3,7 @@
 import ctypes
 import time
 import tracemalloc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tvmop.format import dtypes, shapes
 from tvmop.runtime.cpu import native
 from tvmop.runtime.op import Op
 
@@ -108,42 +107,42 @@ def follow(recipe: Sequence[Any], peer: Any, arrays: Sequence[Any]) -> Any:
     return values[-1]
 
 
-def lines(ops: Sequence[Op], size: int, dtype: str) -> Iterator[str]:
-    """A table of nanoseconds per element. A peer that is missing, lacks a function or disagrees has a dash."""
-    yield "| Op | tvmop | NumPy | PyTorch | tvmop, with gradients | PyTorch, with gradients |\n" + "|---" * 6 + "|"
-    for op in ops:
-        variant = max(op.interface.variants, key=lambda own: own.inputs.count(dtype))
-        arrays, found = _arguments(op, variant.inputs, size), {}
-        with suppress(ValueError, TypeError, IndexError), np.errstate(all="ignore"):  # it needs particular arguments
-            found = race(_contenders(op, arrays))
-        count = max(array.size for array in arrays)
+def lines(calls: Iterable[tuple[Op, Sequence[np.ndarray]]], keywords: Mapping[str, Any]) -> Iterator[str]:
+    """A table of times. A peer that is missing, lacks a function or disagrees has a dash."""
+    yield "Times are nanoseconds for each element of the largest argument.\n"
+    yield "| Op | Arguments | tvmop | NumPy | PyTorch | tvmop, with gradients | PyTorch, with gradients |"
+    yield "|---" * 7 + "|"
+    for op, arrays in calls:
+        found, listed = {}, ", ".join(f"{x.dtype}{list(x.shape)}" for x in arrays)
+        try:
+            with np.errstate(all="ignore"):
+                found = race(_contenders(op, arrays, keywords))
+        except (ValueError, TypeError, IndexError) as error:  # it needs particular arguments
+            listed += f": {error}"
+        count = max(1, *(array.size for array in arrays))
         cells = (
             f"{found[name] * 1e9 / count:.3g}" if name in found else "-"
             for name in ("ours", "numpy", "torch", "our gradients", "their gradients")
         )
-        yield f"| {op.interface.name} | {' | '.join(cells)} |"
+        yield f"| {op.interface.name} | {listed} | {' | '.join(cells)} |"
 
 
-def _arguments(op: Op, signature: Sequence[str], size: int) -> list[np.ndarray]:
-    cores = [()] * len(signature) if op.interface.is_elementwise else shapes.parse(op.interface.forms[0][1])[0]
-    own = [[32 if isinstance(n, str) else n for n in core] for core in cores if core is not None]
-    batch, random = max(1, size // max(int(np.prod(shape)) for shape in own)), np.random.default_rng(0)
-    draws = (random.uniform(0.05, 0.95, (batch, *shape)) for shape in own)
-    return [
-        (x if d in dtypes.FLOATS else 8 * x).astype(dtypes.to_numpy(d)) for x, d in zip(draws, signature, strict=False)
-    ]
+def _recipe(op: Op) -> Any:
+    """A library's op has its own, so that timing it needs no compiler."""
+    algorithm = getattr(op, "algorithm", None)
+    return import_module("tvmop.codegen.recipe").of(algorithm) if algorithm else getattr(op, "recipe", None)
 
 
-def _contenders(op: Op, arrays: Sequence[np.ndarray]) -> dict[str, Callable[[], object]]:
-    result, recipe = op(*arrays), getattr(op, "recipe", None)
-    calls: dict[str, Callable[[], object]] = {"ours": partial(op, *arrays)}
+def _contenders(op: Op, arrays: Sequence[np.ndarray], keywords: Mapping[str, Any]) -> dict[str, Callable[[], object]]:
+    result, steps = op(*arrays, **keywords), _recipe(op)
+    calls: dict[str, Callable[[], object]] = {"ours": partial(op, *arrays, **keywords)}
     with suppress(NotImplementedError):
-        if any(gradient is not None for gradient in op.vjp(result, *arrays)):
-            calls["our gradients"] = partial(op.value_and_vjp, result, *arrays)
+        if any(gradient is not None for gradient in op.vjp(result, *arrays, **keywords)):
+            calls["our gradients"] = partial(op.value_and_vjp, result, *arrays, **keywords)
 
     def enter(name: str, peer: Any, operands: Sequence[Any]) -> None:
-        if np.allclose(follow(recipe or (), peer, operands), result, rtol=1e-3, atol=1e-4, equal_nan=True):
-            calls[name] = partial(follow, recipe or (), peer, operands)
+        if np.allclose(follow(steps or (), peer, operands), result, rtol=1e-3, atol=1e-4, equal_nan=True):
+            calls[name] = partial(follow, steps or (), peer, operands)
 
     with suppress(Exception):  # each library has its own way to say that it lacks something
         enter("numpy", NUMPY, arrays)
@@ -153,7 +152,7 @@ def _contenders(op: Op, arrays: Sequence[np.ndarray]) -> dict[str, Callable[[], 
         leaves, grad = [torch.from_numpy(x).requires_grad_() for x in arrays], torch.from_numpy(result)
 
         def gradients() -> Any:
-            return torch.autograd.grad(follow(recipe or (), TORCH, leaves), leaves, grad, allow_unused=True)
+            return torch.autograd.grad(follow(steps or (), TORCH, leaves), leaves, grad, allow_unused=True)
 
         if "torch" in calls and gradients():
             calls["their gradients"] = gradients

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import ast
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import tvmop
 from tvmop.format import promotion
+from tvmop.tools import samples
 
 
 def _build(options: argparse.Namespace) -> None:
@@ -40,11 +43,25 @@ def _show(options: argparse.Namespace) -> None:
 
 
 def _chosen(options: argparse.Namespace) -> list[tvmop.Op]:
-    library: Any = tvmop.ops if options.library in (None, "builtin") else tvmop.load(options.library)
-    for name in options.ops:
+    """A library's ops, or those that a Python file defines."""
+    source, names = options.library or "builtin", options.ops
+    if ".py:" in source:
+        source, _, name = source.rpartition(":")
+        names = [name, *names]
+    if source.endswith(".py") and not Path(source).is_dir():
+        from tvmop import registry  # noqa: F401 (tracing uses the built-in ops' definitions)
+        from tvmop.frontend import sources
+
+        definitions = sources.collect(source)
+        ops: dict[str, Any] = {name: own for own in definitions for name in own.names}
+        if missing := [name for name in names if name not in ops]:
+            raise ValueError(f"there is no op {missing[0]!r} in {source}; see `tvmop list {source}`")
+        return [ops[name] for name in names] or list(definitions)
+    library: Any = tvmop.ops if source == "builtin" else tvmop.load(source)
+    for name in names:
         if name not in dir(library):
             raise ValueError(f"there is no op {name!r} in {library}; see `tvmop list`")
-    return [getattr(library, name) for name in options.ops or library]
+    return [getattr(library, name) for name in names or library]
 
 
 def _list(options: argparse.Namespace) -> None:
@@ -69,11 +86,28 @@ def _check(options: argparse.Namespace) -> None:
         raise tvmop.GradientError(f"the check failed for {', '.join(failed)}")
 
 
+def _calls(options: argparse.Namespace) -> Iterator[tuple[tvmop.Op, Sequence[Any]]]:
+    return ((op, samples.arguments(op, options.shapes, options.size, options.dtype)) for op in _chosen(options))
+
+
 def _bench(options: argparse.Namespace) -> None:
     from tvmop.tools import benchmark
 
-    for line in benchmark.lines(_chosen(options), options.size, options.dtype):
+    for line in benchmark.lines(_calls(options), dict(options.keyword)):
         print(line, flush=True)
+
+
+def _profile(options: argparse.Namespace) -> None:
+    for op, arrays in _calls(options):
+        print(tvmop.profile(op, *arrays, **dict(options.keyword)), end="\n\n", flush=True)
+
+
+def keyword(text: str) -> tuple[str, Any]:
+    name, value = text.split("=", 1)
+    try:
+        return name, ast.literal_eval(value)
+    except (SyntaxError, ValueError):
+        return name, value
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -103,11 +137,17 @@ def _parser() -> argparse.ArgumentParser:
     listing = command("list", _list, "list a library's ops, with their signatures, dtypes and targets")
     check = command("check", _check, "compare a library's gradients with finite differences")
     bench = command("bench", _bench, "time a library's ops beside their formulas in NumPy and PyTorch")
-    for own in listing, check, bench:
-        own.add_argument("library", nargs="?", help="a built library's folder (default: builtin)")
+    profile = command("profile", _profile, "print each kernel's time and each intermediate's size")
+    for own in listing, check, bench, profile:
+        own.add_argument("library", nargs="?", help="a library's folder, FILE.py or FILE.py:NAME (default: builtin)")
         own.add_argument("ops", nargs="*", help="the ops to take (default: all)")
-    bench.add_argument("--size", type=int, default=1 << 20, help="elements per call (default: 2**20)")
-    bench.add_argument("--dtype", default="float32", choices=["float32", "float64"])
+    for own in bench, profile:
+        own.add_argument("--shapes", nargs="+", type=samples.shape, help="one for each argument, such as 1500x768 768")
+        own.add_argument(
+            "--size", type=int, default=1 << 20, help="elements per call, without --shapes (default: 2**20)"
+        )
+        own.add_argument("--dtype", default="float32", choices=["float32", "float64"])
+        own.add_argument("-k", "--keyword", action="append", default=[], type=keyword, metavar="NAME=VALUE")
     return parser
 
 
@@ -115,7 +155,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
         options.run(options)
-    except (tvmop.BuildError, ValueError, TypeError, OSError) as error:
+    except (tvmop.BuildError, ValueError, TypeError, IndexError, OSError) as error:
         print(f"tvmop: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -20,14 +20,26 @@ def write(frame: Frame) -> None:
             _Writer(frame, ONE_LANE).block(frame.source.statements, at, ONE_LANE.mask, (), None)
             continue
         start, stop, _ = frame.span(vector)
-        count = min(frame.native, MAX_LANES)
-        is_light = isinstance(frame.source, Scan)  # so that masks would take longer than its arithmetic
-        whole = start + ((stop - start) & -count) if is_light else stop
-        for position in frame.loop(start, whole, count):
-            lanes = lanes_from(position, count, None if is_light else stop)
-            _Writer(frame, lanes).block(frame.source.statements, at | {vector: lanes.positions}, lanes.mask, (), None)
-        for position in frame.loop(whole, stop) if is_light else ():
-            _Writer(frame, ONE_LANE).block(frame.source.statements, at | {vector: position}, ONE_LANE.mask, (), None)
+        for count, is_masked in _widths(frame):
+            end = stop if is_masked else start + ((stop - start) & -count)
+            for position in frame.loop(start, end, count):
+                lanes = lanes_from(position, count, stop if is_masked else None) if count > 1 else ONE_LANE
+                point = at | {vector: lanes.positions if count > 1 else position}
+                _Writer(frame, lanes).block(frame.source.statements, point, lanes.mask, (), None)
+            start = end
+
+
+def _widths(frame: Frame) -> list[tuple[int, bool]]:
+    """The lanes of each loop over the items in turn, and whether those are masked.
+
+    A scan's arithmetic takes less time than masks would. If it goes down columns, it takes whole cache lines of them.
+    """
+    native = min(frame.native, MAX_LANES)
+    if not isinstance(frame.source, Scan):
+        return [(native, True)]
+    return [
+        (count, False) for count in dict.fromkeys([MAX_LANES if frame.source.dimension != -1 else native, native, 1])
+    ]
 
 
 class _Writer:
