@@ -1,6 +1,6 @@
 """The classes of large calls that a build compiles for, since it cannot wait to meet them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import combinations
 from math import prod
 from typing import Any
@@ -25,7 +25,7 @@ from tvmop.schedules.job import SHORT_SIDE
 
 _FEW_ARGUMENTS = 5  # up to which every set of them is a pattern
 _FEW_ALONE = 2
-_VERY_LONG = ANY_SIZE._replace(typical=65536)
+_MIDDLING, _LONG, _VERY_LONG = (ANY_SIZE._replace(typical=size) for size in (64, 6144, 65536))
 
 
 def classes(
@@ -44,7 +44,7 @@ def classes(
     everything = tuple(range(len(program.outputs)))
     found = [own for example in examples if (own := _of_example(arguments, names, example, owners))]
     found += [own._replace(sizes=tuple(map(_loosened, own.sizes))) for own in found]
-    found += _for_any_sizes(program, arguments, names, everything)
+    found += _for_any_sizes(program, arguments, names)
     wanted = [everything[: program.gradients], everything] if program.gradients else [everything]
     return Classes(tuple(dict.fromkeys(own._replace(wanted=outputs) for own in found for outputs in wanted)))
 
@@ -97,26 +97,31 @@ def _points(owners: Sequence[Tensor], ranges: Sequence[tuple[str, Range]]) -> in
     return sum(prod(map(typical, graph.substitute(list(map(extent, stage.axes)), sizes))) for stage in stages)
 
 
-def _for_any_sizes(
-    program: Program, arguments: dict[int, Tensor], names: Sequence[str], outputs: tuple[int, ...]
-) -> Iterator[Specialisation]:
-    """Any leading axes must be the first argument's."""
+def _for_any_sizes(program: Program, arguments: dict[int, Tensor], names: Sequence[str]) -> list[Specialisation]:
+    """Any leading axes must be the first argument's. If it alone has them, labels may too."""
     first, *others = sorted(arguments)
     counts = range(len(others), -1, -1) if len(arguments) <= _FEW_ARGUMENTS else (len(others), 0)
     patterns = tuple((first, *own) for count in counts for own in combinations(others, count))
-    general = Specialisation(
-        tuple((name, ANY_SIZE) for name in names), patterns, ANY_SIZE._replace(typical=1), False, outputs, ()
-    )
+    sizes, outputs = tuple((name, ANY_SIZE) for name in names), tuple(range(len(program.outputs)))
+    general = Specialisation(sizes, patterns, ANY_SIZE._replace(typical=1), False, outputs, ())
+
+    def lifted(pattern: tuple[int, ...]) -> Specialisation:
+        return general._replace(patterns=(pattern,), items=ANY_SIZE._replace(least=2), lifts=True)
+
     has_literals = any((literal(size) or 0) > 1 for x in arguments.values() for size in x.shape)
     if has_literals and not names:
-        for pattern in dict.fromkeys((patterns[0], patterns[-1])):
-            yield general._replace(patterns=(pattern,), items=ANY_SIZE._replace(least=2, typical=65536), lifts=True)
-    elif has_literals or _has_pairwise(
-        specialised(program, general._replace(sizes=tuple((n, _VERY_LONG) for n in names)))
-    ):
-        yield general
+        return [lifted(patterns[0]), lifted(patterns[-1])]
+    with_labels = lifted((first, *(number for number in others if arguments[number].dtype not in dtypes.FLOATS)))
+    found = _for_pairs(program, general, _LONG) or _for_pairs(program, with_labels, _VERY_LONG)
+    return [*found, general] if has_literals and all(own.lifts for own in found) else found
 
 
-def _has_pairwise(program: Program) -> bool:
+def _for_pairs(program: Program, calls: Specialisation, long: Range) -> list[Specialisation]:
+    """The class with the sizes of its pairwise tensors taken to be `long`, and the others not; if it has any such."""
+    trial = calls._replace(sizes=tuple((name, _VERY_LONG) for name, _ in calls.sizes))
+    program = specialised(program, trial._replace(items=_VERY_LONG) if calls.lifts else trial)
     roots = list(filter(None, (*program.inputs, *program.outputs)))
-    return any(map(Scale(roots, 1).is_pairwise, tensor.walk(roots)))
+    found = [graph.find(own.shape, "size") for own in filter(Scale(roots, 1).is_pairwise, tensor.walk(roots))]
+    paired = {size.attr for own in found if len(own) == min(map(len, found)) for size in own}
+    sizes = tuple((name, long if name in paired else _MIDDLING) for name, _ in calls.sizes)
+    return [calls._replace(sizes=sizes)] if found else []

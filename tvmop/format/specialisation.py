@@ -15,7 +15,7 @@ LARGE_CALL = 1 << 16  # points of all stages, from which the loops of a call mat
 _LARGE_ITEM = 1 << 20  # points, from which one item of the batch has work for all lanes and threads
 _SHORT, _MEDIUM = 32, 256  # sizes up to which a few values, or one, are compiled in
 _SHORT_VALUES = 3
-_MOST_NARROW = 12  # classes with bounded sizes, for one variant of an op
+_MOST_NARROW = 12  # classes with narrow ranges, for one variant of an op
 
 
 class Range(NamedTuple):
@@ -32,6 +32,7 @@ _RANGES = (
     Range(1, _SHORT, 12), Range(_SHORT + 1, 255, 96), Range(256, 2047, 768), Range(2048, 16383, 6144),
     Range(16384, ANY_SIZE.most, 65536),
 )  # fmt: skip
+_WIDE_RANGES = Range(1, 255, 64), Range(256, ANY_SIZE.most, 6144)
 
 
 class Call(NamedTuple):
@@ -83,23 +84,23 @@ class Specialisation(NamedTuple):
 
 
 def class_of(call: Call, earlier: Sequence[Specialisation] = ()) -> Specialisation:
-    """A small size is compiled in, until the `earlier` classes show that it varies. After many, no size is bounded."""
+    """A small size is compiled in, until the `earlier` classes show that it varies. After many, it is short or long."""
     is_narrow, patterns = len(earlier) < _MOST_NARROW, call.patterns
 
     def bounds(name: str, size: int) -> Range:
         others = {own for other in earlier if not (own := dict(other.sizes)[name]).holds(size) or own.most > size}
         if is_narrow and size <= _MEDIUM and len(others) < (_SHORT_VALUES if size <= _SHORT else 1):
             return Range(size, size, size)
-        return range_of(size) if is_narrow else ANY_SIZE
+        return range_of(size, is_narrow=is_narrow)
 
     count, lifts = next(iter(patterns.values()), 1), call.should_lift
-    items = range_of(count) if is_narrow else ANY_SIZE
+    items = range_of(count, is_narrow=is_narrow)
     sizes = tuple((name, bounds(name, size)) for name, size in sorted(call.sizes.items()))
     return Specialisation(sizes, tuple(patterns), items._replace(least=max(items.least, 1 + lifts)), lifts, *call[3:])
 
 
-def range_of(size: int) -> Range:
-    return next(bounds for bounds in _RANGES if bounds.holds(size))
+def range_of(size: int, *, is_narrow: bool = True) -> Range:
+    return next(bounds for bounds in (_RANGES if is_narrow else _WIDE_RANGES) if bounds.holds(size))
 
 
 def points_of(program: Program) -> Any:

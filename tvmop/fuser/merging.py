@@ -41,7 +41,7 @@ def merged(jobs: Sequence[Job], results: Collection[Tensor]) -> list[Job]:
 
 def _best_partner(jobs: Sequence[Job], last: int) -> tuple[int, FusedStage] | None:
     order, found = Flow([(job,) for job in jobs]), []
-    for number, other in enumerate(jobs):
+    for number in range(len(jobs)):
         first, second = (last, number) if last in order.before(number) else (number, last)
         if number != last and _are_related(jobs[first], jobs[second]) and not order.between(first, second):
             found += [(gain, number, stage) for gain, stage in _mergers(jobs[first].source, jobs[second].source)]
