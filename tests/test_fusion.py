@@ -233,12 +233,13 @@ def test_a_build_compiles_for_its_examples_and_literal_sizes(random, tmp_path):
         signature="(d),(k,d)->()", dtype="float32", examples=[(np.ones((99, 3)), np.ones((5, 3)))]
     )
     built = tvmop.build([with_examples(spread), further_workloads.quaternion_rotate], tmp_path, progress=False)
-    library = tvmop.load(built)
+    library, kernels = tvmop.load(built), {}
     for d in 3, 7, 50:
         arrays = drawn(random, (30000, d), (5, d))
         assert_agrees(library.spread, lambda x, c: (-((x[:, None] - c) ** 2).sum(-1)).logsumexp(-1), arrays)
-        names = [kernel.name for kernel in tvmop.profile(library.spread, *arrays).forward.kernels]
-        assert ("x_packed" in names) == (d <= 32)
+        kernels[d] = tvmop.profile(library.spread, *arrays).forward.kernels
+        assert all(own.kept == "tile" for kernel in kernels[d] for own in kernel.intermediates if own.nbytes > 1e4)
+    assert len(kernels[3]) < len(kernels[7])  # three terms are written out
     arrays = drawn(random, (30000, 4), (30000, 3))
     assert_agrees(library.quaternion_rotate, partial(workload_formulas.quaternion_rotate, torch), arrays)
     assert len(tvmop.profile(library.quaternion_rotate, *arrays).backward.kernels) == 1
