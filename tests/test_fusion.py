@@ -249,3 +249,40 @@ def test_results_past_the_cache_are_whole_at_any_alignment(random):
     op, (x, w) = scaled_rows(), drawn(random, (2100, 1027), 1027)
     out = np.empty(x.size + 1, "float32")[1:].reshape(x.shape)
     np.testing.assert_allclose(op(x, w, out=out), x * w / (x * x).sum(1, keepdims=True), rtol=1e-5)
+
+
+def _neighbours(u, at):
+    return te.compute(u.shape, lambda i, j: at(i + 1, j) * at(i, j - 2) + np.sin(at(i - 1, j + 1)))
+
+
+def _padded_neighbours(u, mode):
+    padded = torch.nn.functional.pad(u[None], (2, 2, 2, 2), mode=mode)[0]
+    return padded[3:-1, 2:-2] * padded[2:-2, :-4] + padded[1:-3, 3:-1].sin()
+
+
+def periodic(u):
+    return _neighbours(u, lambda i, j: u[i % u.shape[0], j % u.shape[1]])
+
+
+def clamped(u):
+    return _neighbours(u, lambda i, j: u[np.clip(i, 0, u.shape[0] - 1), np.clip(j, 0, u.shape[1] - 1)])
+
+
+def gated(u):
+    half = u.shape[1] // 2
+    halves = te.compute((u.shape[0], half), lambda i, j: u[i, j] * np.tanh(u[i, j + half]))
+    return topi.concatenate([halves, u], 1)
+
+
+@pytest.mark.parametrize(
+    ("function", "formula"),
+    [
+        (periodic, partial(_padded_neighbours, mode="circular")),
+        (clamped, partial(_padded_neighbours, mode="replicate")),
+        (gated, lambda u: torch.cat([u[:, : (n := u.shape[1] // 2)] * u[:, n : 2 * n].tanh(), u], 1)),
+    ],
+)
+def test_edges_and_interiors_agree(function, formula, random):
+    op = tvmop.defop(signature="(h,w)->(p,q)", dtype="float64")(function)
+    for shape in (263, 301), (9000, 9), (3, 30001):
+        assert_agrees(op, formula, drawn(random, shape, dtype=float), 1e-12)

@@ -78,7 +78,7 @@ def _of_example(
     ranges = tuple((name, bounds(sizes.get(name))) for name in names)
     lifts = Call(sizes, batches, _points(owners, ranges), (), ()).should_lift
     items = bounds(max(longest, next(iter(patterns.values()), 1)) if lifts else None)._replace(least=1 + lifts)
-    return Specialisation(ranges, tuple(patterns), items if patterns else Range(1, 1, 1), lifts, (), ())
+    return Specialisation(ranges, tuple(patterns), items if patterns else specialisation.NO_ITEMS, lifts, (), ())
 
 
 def _loosened(size: tuple[str, Range]) -> tuple[str, Range]:

@@ -27,7 +27,7 @@ class Range(NamedTuple):
         return self.least <= size <= self.most
 
 
-ANY_SIZE = Range(1, 1 << 62, 768)
+ANY_SIZE, NO_ITEMS = Range(1, 1 << 62, 768), Range(1, 1, 1)
 _RANGES = (
     Range(1, _SHORT, 12), Range(_SHORT + 1, 255, 96), Range(256, 2047, 768), Range(2048, 16383, 6144),
     Range(16384, ANY_SIZE.most, 65536),
@@ -94,7 +94,7 @@ def class_of(call: Call, earlier: Sequence[Specialisation] = ()) -> Specialisati
         return range_of(size, is_narrow=is_narrow)
 
     count, lifts = next(iter(patterns.values()), 1), call.should_lift
-    items = range_of(count, is_narrow=is_narrow)
+    items = range_of(count, is_narrow=is_narrow) if patterns else NO_ITEMS
     sizes = tuple((name, bounds(name, size)) for name, size in sorted(call.sizes.items()))
     return Specialisation(sizes, tuple(patterns), items._replace(least=max(items.least, 1 + lifts)), lifts, *call[3:])
 

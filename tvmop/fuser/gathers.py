@@ -15,6 +15,7 @@ from tvmop.ir.scalars.value import Value, where
 from tvmop.ir.tensors import tensor
 from tvmop.ir.tensors.tensor import Stage, Tensor
 
+_NEAR = 5  # steps
 _WASTE = 4  # how many times the scatter's points, and its zeros, the gather may visit
 
 
@@ -46,7 +47,9 @@ class _Solver:
         slopes = {axis: indices.slope(position, axis) for axis in self.free if axis in axes_in([position])}
         moving = {axis: slope for axis, slope in slopes.items() if slope}
         if not moving or not is_index(position):
-            self.tests.append(index(position) == target)
+            only = next(iter(slopes)) if len(slopes) == 1 else None
+            if not (only and (self._rotates(only, position, target) or self._strays(only, position, target))):
+                self.tests.append(index(position) == target)
             return
         highest = max(moving, key=lambda axis: abs(moving[axis]))
         lower = simplified([sum((index(a) * slope for a, slope in moving.items() if a is not highest), index(0)).node])
@@ -57,6 +60,26 @@ class _Solver:
         self._settle(axis, distance // slope if slope > 1 else distance)
         if slope > 1:
             self.equate(lower[0] if is_digit else index(0).node, distance % slope)
+
+    def _rotates(self, axis: Node, position: Node, target: Value) -> bool:
+        """Solves `(axis + shift) % length`, as for a periodic boundary, if that is what the position is."""
+        is_periodic = position.op == "floormod" and is_index(position) and indices.same(position.args[1], extent(axis))
+        if not is_periodic or indices.slope(position.args[0], axis) != 1:
+            return False
+        self._settle(axis, (target - index(position.args[0]) + index(axis)) % index(extent(axis)))
+        self.tests.append(target < index(extent(axis)))
+        return True
+
+    def _strays(self, axis: Node, position: Node, target: Value) -> bool:
+        """If the position stays near the axis, as a clamped one does, it looks at the few steps near the target."""
+        gap = index(position) - index(axis)
+        low, high = (next((n for n in range(_NEAR) if prover.holds((gap * sign <= n).node)), None) for sign in (-1, 1))
+        if low is None or high is None:
+            return False
+        self.free.append(step := new_axis(low + high + 1))
+        self._settle(axis, target + low - index(step))
+        self.tests.append(Value(simplified([(index(position) == target).node], self.solved)[0]))
+        return True
 
     def _settle(self, axis: Node, solution: Value) -> None:
         (found,) = simplified([solution.node])

@@ -16,6 +16,7 @@ from tvmop.ir.scalars import graph, indices
 from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.indices import axes_in, extent, index, literal, new_axis, typical
 from tvmop.ir.scalars.simplifying import simplified
+from tvmop.ir.tensors import interior
 from tvmop.ir.tensors.fused import FusedStage, Store, fused_stage
 from tvmop.ir.tensors.tensor import Shape, Tensor
 from tvmop.schedules.axes import is_product, rows_of
@@ -110,6 +111,8 @@ class _Planner:
 
     def _choice(self, stage: FusedStage, axis: Node, last: dict[Tensor, int], copies: set[Copy]) -> _Choice:
         """The time that the stage takes with its lanes along `axis`."""
+        for inside in interior.find(stage, axis)[:1]:
+            stage = stage.with_stores(s._replace(value=v) for s, v in zip(stage.stores, inside.values, strict=True))
         runs, wanted = points(stage.axes) / steps(axis) * _vectors(axis), list[Copy]()
         is_tiled = axis not in stage.reduced and rows_of(stage, axis) is not None
         total = runs * (1 + work(stage.values) + sum(self._storing(stage, s, axis, is_tiled) for s in stage.stores))

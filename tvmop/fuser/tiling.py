@@ -12,7 +12,6 @@ from tvmop.format import dtypes
 from tvmop.fuser import flow
 from tvmop.fuser.flow import Cluster, Flow
 from tvmop.fuser.measures import Scale, byte_count, elements, steps
-from tvmop.fuser.unrolling import is_tiny
 from tvmop.ir.scalars import graph, indices
 from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.indices import extent
@@ -127,8 +126,6 @@ def _link(writer: FusedStage, reader: FusedStage, passed: Tensor) -> dict[Node, 
 
 
 def _can_cut(stage: FusedStage, axis: Node) -> bool:
-    if is_tiny(axis):
-        return False
     if axis in stage.reduced and is_product(stage) and steps(axis) < _LONG_PRODUCT:
         return False
     return axis not in stage.reduced or all(

@@ -21,7 +21,7 @@ from tvmop.schedules.axes import is_product
 
 TINY = 4  # steps of an axis that is always worth writing out
 _MOST_COPIES = 16
-_CHEAP_TERM, _MOST_WORK = 8, 2000  # operations
+_CHEAP_TERM, _MOST_WORK = 8, 3000  # operations
 _PLAIN_COMBINERS = ("sum", "max", "min", "peak")
 
 
@@ -50,7 +50,7 @@ def unrolled(stage: FusedStage) -> FusedStage:
     chosen: list[Node] = []
     for axis in filter(is_tiny, reversed(stage.axes)):
         copies = points([axis, *chosen])
-        if copies <= _MOST_COPIES and copies * cost(stage.values) <= _MOST_WORK and _gains(stage, axis):
+        if copies <= _MOST_COPIES and copies * work(stage.values) <= _MOST_WORK and _gains(stage, axis):
             chosen.insert(0, axis)
     inner = [axis for axis in chosen if axis in stage.reduced and stage.combiner in _PLAIN_COMBINERS]
     if inner and is_product(stage):  # its terms are single instructions already

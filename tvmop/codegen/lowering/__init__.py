@@ -3,7 +3,7 @@
 blocks, stages     a kernel, or an op's stages, as blocks for TVM to schedule
 reader             the scheduled loops, read back as a nest (see nests)
 unfusing, marking  the nest in normal form: no fused loops, and only vectors that can run as such
-stores, interior   a fused stage's stores in place of the outline's one, and the points at which it needs no tests
+stores             a fused stage's stores, in place of the outline's one
 versions           copies of the nest for tiny sizes
 writer             the nest as statements in a frame, with bounds, totals, caches and prefetch
 kernels            all of that for a stage; formulas does it for a formula's tile

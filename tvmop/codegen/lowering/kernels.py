@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
-from tvmop.codegen.lowering import caches, defaults, gating, interior, nests, routines, stores, versions
+from tvmop.codegen.lowering import caches, defaults, gating, nests, routines, stores, versions
 from tvmop.codegen.lowering.frame import Frame, box_length, box_start
 from tvmop.codegen.lowering.nests import FALSE, Nest, leaves, loop
 from tvmop.codegen.lowering.outlines import RESULT, Loops
@@ -18,6 +18,7 @@ from tvmop.ir.scalars.cost import cost
 from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.indices import index, new_axis
 from tvmop.ir.scalars.value import Value
+from tvmop.ir.tensors import interior
 from tvmop.ir.tensors.combiners import identity
 from tvmop.ir.tensors.fused import FusedStage
 from tvmop.ir.tensors.routine import Routine
@@ -42,11 +43,17 @@ def written(job: Job, flavour: str, vector_bytes: int, loops: Loops | None = Non
         else:
             own = loops or defaults.loops(shared_outline(job), families.on_cpu(job, flavour, vector_bytes))
             if isinstance(job.source, FusedStage):
-                nest = stores.with_stores(own.nest, job.source)
-                Writer(frame, nest, interior=interior.find(job.source)).write(nest, Scope({}))
+                _write_fused(frame, stores.with_stores(own.nest, job.source))
             else:
                 _write_stage(frame, _for_stage(own.nest, job.source), polls=loops is not None)
     return frame
+
+
+def _write_fused(frame: Frame, nest: Nest) -> None:
+    """A tile of rows repeats its last at an edge, which a test made before the vector would not know."""
+    stage = frame.source
+    interiors = interior.find(stage, stage.vector) if stage.vector and not stage.rows else []
+    Writer(frame, nest, interiors=interiors).write(nest, Scope({}))
 
 
 def _write_stage(frame: Frame, nest: Nest, *, polls: bool) -> None:

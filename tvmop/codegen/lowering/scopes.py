@@ -6,11 +6,11 @@ from typing import NamedTuple
 from tvmop.codegen.lowering.bounds import Key
 from tvmop.codegen.lowering.caches import Registers, Stack
 from tvmop.codegen.lowering.frame import Point
-from tvmop.codegen.lowering.interior import Interior
 from tvmop.codegen.lowering.nests import length
 from tvmop.codegen.lowering.totals import Totals, lanes_for
 from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.value import Value, lift
+from tvmop.ir.tensors.interior import Interior
 from tvmop.ir.tensors.tensor import Tensor
 
 

@@ -12,7 +12,6 @@ from itertools import groupby
 from tvmop.codegen.lowering import bounds, caches, nests, prefetch
 from tvmop.codegen.lowering.bounds import Edge, key
 from tvmop.codegen.lowering.frame import Frame, box_start, lanes_from
-from tvmop.codegen.lowering.interior import Interior
 from tvmop.codegen.lowering.memory import Memory
 from tvmop.codegen.lowering.nests import FALSE, TRUE, Nest, axes_of, leaves, length
 from tvmop.codegen.lowering.scopes import Scope
@@ -22,6 +21,7 @@ from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.indices import axes_in, from_linear, greatest, index, least
 from tvmop.ir.scalars.value import Value, lift, where
 from tvmop.ir.tensors.combiners import identity
+from tvmop.ir.tensors.interior import Interior
 from tvmop.ir.tensors.statements import LOOPS, STEPPING, Statement, flattened, nodes_in
 from tvmop.ir.tensors.totals import with_term
 from tvmop.schedules.job import BATCH
@@ -31,10 +31,10 @@ _STEPS_PER_POLL = 1 << 14
 
 
 class Writer:
-    def __init__(self, frame: Frame, nest: Nest, *, polls: bool = False, interior: Interior | None = None) -> None:
+    def __init__(self, frame: Frame, nest: Nest, *, polls: bool = False, interiors: Sequence[Interior] = ()) -> None:
         """If it `polls`, it now and then returns if the call has been cancelled. A user's loops may be long."""
         self._frame, self._memory, self._polls = frame, Memory(frame), polls
-        self._layouts, self._interior = caches.register_layouts(nest), interior
+        self._layouts, self._interiors = caches.register_layouts(nest), interiors
 
     def write(self, nest: Sequence[Statement], scope: Scope) -> None:
         for is_output, group in groupby(nest, lambda s: s.kind == "write" and self._memory.is_result(s.nodes[0].attr)):
@@ -111,14 +111,17 @@ class Writer:
         is_joined = any(own.reduction.joined is axis for own in scope.totals.values())
         inner = inner._replace(terms=lanes.mask) if is_joined else inner
         points = graph.find(nodes_in(loop.body), "point")
-        if self._interior is None or scope.tail is not None or not points:
+        if not self._interiors or scope.tail is not None or not points:
             self.write(loop.body, inner)
             return
         ends = [self._memory.point(points[0].args, scope.moved(axis, index(lane))) for lane in (0, count - 1)]
-        is_inside = indices.every(self._frame.lower(fact, at) for at in ends for fact in self._interior.facts)
-        with self._frame.when(is_inside):
-            self.write(loop.body, inner._replace(interior=self._interior))
-        with self._frame.when(~is_inside):
+        is_left = lift(True)
+        for interior in self._interiors:
+            is_inside = indices.every(self._frame.lower(fact, at) for at in ends for fact in interior.facts)
+            with self._frame.when(is_left & is_inside):
+                self.write(loop.body, inner._replace(interior=interior))
+            is_left = is_left & ~is_inside
+        with self._frame.when(is_left):
             self.write(loop.body, inner)
 
     def _unrolled(self, loop: Statement, scope: Scope) -> None:

@@ -10,6 +10,7 @@ from tvmop.ir.scalars.polynomials import Algebra
 from tvmop.ir.scalars.value import Value, lift
 
 _DIVISIONS, _COMPARISONS = ("floordiv", "floormod"), ("lt", "le", "eq", "ne")
+_CHOOSING = "minimum", "maximum"  # ops whose bodies are a choice between indices
 
 
 def simplified(roots: Sequence[Node], replacements: dict[Node, Node] | None = None) -> tuple[Node, ...]:
@@ -19,7 +20,10 @@ def simplified(roots: Sequence[Node], replacements: dict[Node, Node] | None = No
         if old.op == "axis":  # another extent would make it another axis
             return old
         new = graph.remake(old, args)
-        if new.op in ("lt", "le") and sorted(map(_is_choice, new.args)) == [False, True]:
+        if new.op == "item" and new.args[0].op == "call" and all(map(_is_index_or_choice, new.args[0].args)):
+            if new.dtype == "int64" and new.args[0].attr.name in _CHOOSING:
+                return simplified(new.args[0].attr.body(*new.args[0].args))[new.attr]
+        if new.op in ("lt", "le", "eq") and sorted(map(_is_choice, new.args)) == [False, True]:
             return _by_cases(new)
         return _simplest(new) if new.args and is_index(new.args[-1]) else new
 
@@ -46,7 +50,11 @@ def _simplest(node: Node) -> Node:
 
 
 def _is_choice(node: Node) -> bool:
-    return node.op == "select" and all(map(is_index, node.args[1:]))
+    return node.op == "select" and all(map(_is_index_or_choice, node.args[1:]))
+
+
+def _is_index_or_choice(node: Node) -> bool:
+    return is_index(node) or _is_choice(node)
 
 
 def _by_cases(test: Node) -> Node:
