@@ -286,3 +286,16 @@ def test_edges_and_interiors_agree(function, formula, random):
     op = tvmop.defop(signature="(h,w)->(p,q)", dtype="float64")(function)
     for shape in (263, 301), (9000, 9), (3, 30001):
         assert_agrees(op, formula, drawn(random, shape, dtype=float), 1e-12)
+
+
+def test_a_tiles_copy_does_not_serve_a_stage_that_reads_all_rows(random):
+    @tvmop.defop(signature="(n,d)->(n)", dtype="float64")
+    def affinity(x):
+        (n, d), c, e = x.shape, te.reduce_axis((0, x.shape[1])), te.reduce_axis((0, x.shape[1]))
+        mixed = te.compute((n, d), lambda i, k: te.sum(np.sin(x[i, c] * k), axis=c))
+        return ops.logsumexp(te.compute((n, n), lambda i, j: te.sum(mixed[i, e] * x[j, e], axis=e)), axis=1)
+
+    def formula(x):
+        return ((x[:, None] * torch.arange(x.shape[1])[:, None]).sin().sum(-1) @ x.T).logsumexp(1)
+
+    assert_agrees(affinity, formula, drawn(random, (700, 19), dtype=float), 1e-12)

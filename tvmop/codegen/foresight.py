@@ -71,13 +71,17 @@ def _of_example(
     longest = max([*sizes.values(), *patterns.values()], default=0)
 
     def bounds(size: int | None) -> Range:
-        if size is not None and size > SHORT_SIDE:
-            return ANY_SIZE._replace(typical=specialisation.range_of(size).typical)
-        return Range(size, size, size) if size and size < longest else ANY_SIZE
+        if not size:
+            return ANY_SIZE
+        if size <= SHORT_SIDE and size < longest:
+            return Range(size, size, size)
+        expected = specialisation.range_of(size).typical
+        return ANY_SIZE._replace(typical=max(expected, _LONG.typical) if size == longest else expected)
 
     ranges = tuple((name, bounds(sizes.get(name))) for name in names)
     lifts = Call(sizes, batches, _points(owners, ranges), (), ()).should_lift
-    items = bounds(max(longest, next(iter(patterns.values()), 1)) if lifts else None)._replace(least=1 + lifts)
+    count = next(iter(patterns.values()), 1)
+    items = ANY_SIZE._replace(least=1 + lifts, typical=bounds(count).typical)
     return Specialisation(ranges, tuple(patterns), items if patterns else specialisation.NO_ITEMS, lifts, (), ())
 
 

@@ -28,13 +28,22 @@ from tvmop.format.tensor_abi import (
 from tvmop.schedules.job import Job
 
 
+class Band(NamedTuple):
+    """See tables.BandTable. The pairs are for where it starts and where it stops."""
+
+    row: int
+    column: int
+    slopes: tuple[int, int]
+    offsets: tuple[Any, Any]
+
+
 class Tile(NamedTuple):
     """See tables.TileTable."""
 
     axes: tuple[int, ...]
     grains: tuple[int, ...]
     point_bytes: Any
-    band: tuple[Any, ...] | None
+    band: Band | None
 
 
 class CpuProgram(NamedTuple):
@@ -228,7 +237,7 @@ class _Tables:
     def _tile(self, tile: Tile) -> tables.TileTable:
         band, size = None, self.sizes.number
         if tile.band:
-            row, column, start_slope, start, stop_slope, stop = tile.band
+            row, column, (start_slope, stop_slope), (start, stop) = tile.band
             band = tables.BandTable(
                 row=row,
                 column=column,

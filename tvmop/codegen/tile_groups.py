@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tvmop.codegen.native.stages.tables import NONE
-from tvmop.codegen.program_entry import CpuProgram, Tile
+from tvmop.codegen.program_entry import Band, CpuProgram, Tile
 from tvmop.format import dtypes
 from tvmop.fuser import flow
 from tvmop.fuser.flow import Cluster
@@ -16,28 +16,35 @@ from tvmop.ir.tensors.tensor import Tensor
 
 
 def described(own: CpuProgram, fused: Fused, numbers: Mapping[Tensor, int]) -> CpuProgram:
-    groups, tiles, tile_axes, hosts = fused.groups, {}, dict[int, list[int]](), dict[int, int]()
-    for group in (group for group in groups if getattr(group[0].source, "tile", ())):
-        cut = _cut_tensors(group)
-        rows = (
-            indices.product(not_negative(size) for size, axis in zip(owner.shape, axes, strict=True) if axis == NONE)
-            * dtypes.itemsize(owner.dtype)
-            for owner, axes in cut.items()
-        )
-        point_bytes = indices.expression(sum(rows, indices.index(0)).node)
-        for job in group:
-            stage = job.source
-            tiles[own.jobs.index(job)] = Tile(
-                tuple(map(stage.axes.index, stage.tile)), stage.grains, point_bytes, _band(stage)
-            )
-        outside = flow.outliving(group, groups, list(fused.results.values()))
-        local = [
-            t for job in group for t in job.outputs if t not in outside and t in cut and t.batch == job.source.domain
-        ]
-        tile_axes |= {numbers[owner]: cut[owner] for owner in local}
-        hosts |= {numbers[guest]: numbers[host] for guest, host in _hosts(group, {t: cut[t] for t in local}).items()}
-    order, guards = [n for n, group in enumerate(groups) for _ in group], [numbers[guard] for guard in fused.guards]
+    tiles, tile_axes, hosts = dict[int, Tile](), dict[int, list[int]](), dict[int, int]()
+    for group in (group for group in fused.groups if flow.is_fused(group[0]) and group[0].source.tile):
+        cut, outside = _cut_tensors(group), flow.outliving(group, fused.groups, list(fused.results.values()))
+        tiles |= {own.jobs.index(job): _tile(job.source, _point_bytes(cut)) for job in group}
+        whole_batch = (owner for job in group for owner in job.outputs if owner.batch == job.source.domain)
+        local = {owner: cut[owner] for owner in whole_batch if owner in cut and owner not in outside}
+        tile_axes |= {numbers[owner]: axes for owner, axes in local.items()}
+        hosts |= {numbers[guest]: numbers[host] for guest, host in _hosts(group, local).items()}
+    order = [number for number, group in enumerate(fused.groups) for _ in group]
+    guards = [numbers[guard] for guard in fused.guards]
     return own._replace(groups=order, tiles=tiles, tile_axes=tile_axes, hosts=hosts, guards=guards)
+
+
+def _tile(stage: FusedStage, point_bytes: Any) -> Tile:
+    band = None
+    if stage.band:
+        row, column, start, stop = stage.band
+        start, stop = start or Limit(0, indices.size(0)), stop or Limit(0, indices.extent(column))
+        offsets = indices.expression(start.offset), indices.expression(stop.offset)
+        band = Band(row, stage.axes.index(column), (start.slope, stop.slope), offsets)
+    return Tile(tuple(map(stage.axes.index, stage.tile)), stage.grains, point_bytes, band)
+
+
+def _point_bytes(cut: Mapping[Tensor, list[int]]) -> Any:
+    total = indices.index(0)
+    for owner, axes in cut.items():
+        whole = (size for size, axis in zip(owner.shape, axes, strict=True) if axis == NONE)
+        total = total + indices.product(map(not_negative, whole)) * dtypes.itemsize(owner.dtype)
+    return indices.expression(total.node)
 
 
 def _hosts(group: Cluster, local: Mapping[Tensor, list[int]]) -> dict[Tensor, Tensor]:
@@ -54,32 +61,13 @@ def _hosts(group: Cluster, local: Mapping[Tensor, list[int]]) -> dict[Tensor, Te
     return found
 
 
-def _band(stage: FusedStage) -> tuple[Any, ...] | None:
-    """The fields of tables.BandTable, with sizes as expressions."""
-    if stage.band is None:
-        return None
-    row, column, start, stop = stage.band
-    limits = start or Limit(0, indices.size(0)), stop or Limit(0, indices.extent(column))
-    return (
-        row,
-        stage.axes.index(column),
-        *(own for limit in limits for own in (limit.slope, indices.expression(limit.offset))),
-    )
-
-
 def _cut_tensors(group: Cluster) -> dict[Tensor, list[int]]:
     """Those that have all the tile's axes, each with the one for each of its dimensions, or NONE."""
     found: dict[Tensor, list[int]] = {}
     for job in group:
-        stage = job.source
-        accesses = [(own.tensor, own.indices) for own in stage.stores] + [
-            (load.attr, load.args) for load in stage.loads
-        ]
-        for owner, positions in accesses:
-            if set(stage.tile) <= set(positions):
+        tile = job.source.tile
+        for owner, positions in flow.accesses(job.source):
+            if set(tile) <= set(positions) and owner not in found:
                 outer = owner.ndim + 1 - job.dense_rank(owner)  # the rest have constant strides, and so stay whole
-                found.setdefault(
-                    owner,
-                    [stage.tile.index(p) if p in stage.tile and d < outer else NONE for d, p in enumerate(positions)],
-                )
+                found[owner] = [tile.index(p) if p in tile and d < outer else NONE for d, p in enumerate(positions)]
     return found

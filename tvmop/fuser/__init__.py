@@ -9,6 +9,7 @@ merging        stages over the same axes become one pass
 sharing        passes that cannot be one still do their costly work once
 tiling         passes that share an axis go along it a tile at a time, so that what lies between them is never whole
 masks          tiles skip the columns that a causal or banded mask leaves out
-layouts        each pass gets the axis for its lanes, and each tensor the order that suits those
+lanes          each pass gets the axis for its lanes
+layouts        each tensor gets the order in memory that suits those
 pipeline       all of that, in order
 """

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 
 from tvmop.ir.scalars import graph
+from tvmop.ir.scalars.graph import Node
 from tvmop.ir.tensors.fused import FusedStage
 from tvmop.ir.tensors.tensor import Tensor
 from tvmop.schedules.job import Job
@@ -17,6 +18,11 @@ def job_of(stage: FusedStage) -> Job:
 
 def is_fused(job: Job) -> bool:
     return isinstance(job.source, FusedStage)
+
+
+def accesses(stage: FusedStage) -> list[tuple[Tensor, tuple[Node, ...]]]:
+    """The tensor and the indices of each store, and then of each load."""
+    return [(store.tensor, store.indices) for store in stage.stores] + [(load.attr, load.args) for load in stage.loads]
 
 
 def live(jobs: Iterable[Job], results: Collection[Tensor]) -> list[Job]:

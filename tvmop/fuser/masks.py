@@ -107,11 +107,7 @@ def _columns(stages: Sequence[FusedStage], masked: int, column: Node) -> list[No
     """Each stage's own name for the column, if it has that axis. None if some tensor between them is read otherwise."""
     found: list[Node | None] = [column if number == masked else None for number in range(len(stages))]
     written, sides = {output for stage in stages for output in stage.outputs}, dict[Tensor, int]()
-    uses = [
-        (number, owner, positions) for number, stage in enumerate(stages)
-        for owner, positions in (*(own[:2] for own in stage.stores), *((x.attr, x.args) for x in stage.loads))
-        if owner in written
-    ]  # fmt: skip
+    uses = [(number, *own) for number, stage in enumerate(stages) for own in flow.accesses(stage) if own[0] in written]
     for _ in stages:
         for number, owner, positions in uses:
             if found[number] in positions:

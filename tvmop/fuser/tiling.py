@@ -77,10 +77,9 @@ def _good_alignments(jobs: Cluster, scale: Scale) -> list[Alignment]:
     found, passed = list(_alignments(jobs)), _passed(jobs)
 
     def cuts_rows(stage: FusedStage, axis: Node) -> bool:
-        accesses = [(load.attr, load.args) for load in stage.loads] + [own[:2] for own in stage.stores]
         return any(
             owner not in passed and positions[-1:] == (axis,) and elements(owner) >= _MANY_ROWS * steps(axis)
-            for owner, positions in accesses
+            for owner, positions in flow.accesses(stage)
         )
 
     if any(map(scale.is_pairwise, passed)):

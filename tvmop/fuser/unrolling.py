@@ -5,6 +5,7 @@ from functools import partial, reduce
 from itertools import product
 
 from tvmop.format import dtypes
+from tvmop.fuser import flow
 from tvmop.fuser.measures import points, work
 from tvmop.ir.scalars import graph, indices
 from tvmop.ir.scalars.cost import cost
@@ -69,8 +70,7 @@ def unrolled(stage: FusedStage) -> FusedStage:
 
 def _gains(stage: FusedStage, axis: Node) -> bool:
     """Whether it moves along a tensor's short side, decides a branch or an index, or has steps that share work."""
-    accesses = [(load.attr, load.args) for load in stage.loads] + [(own.tensor, own.indices) for own in stage.stores]
-    for owner, positions in accesses:
+    for owner, positions in flow.accesses(stage):
         first = next((d for d, position in enumerate(positions) if axis in axes_in([position])), None)
         if first is not None and all((literal(size) or TINY + 1) <= TINY for size in owner.shape[first + 1 :]):
             return True
