@@ -8,6 +8,7 @@ import tvmop
 from examples import tensor_ops
 from tests.checks import assert_close
 from tvmop.codegen.lowering import defaults, traits
+from tvmop.format import specialisation
 from tvmop.schedules.cpu import contraction, elementwise, reduction, steps
 from tvmop.tools import show
 
@@ -96,7 +97,8 @@ def pasted(text):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_printed_default_gives_the_same_bits(case, random):
+def test_the_printed_default_gives_the_same_bits(case, random, monkeypatch):
+    monkeypatch.setattr(specialisation, "LARGE_CALL", 1 << 62)  # it is the default for any sizes that is printed
     make, _, shapes = CASES[case]
     default, own = make(), make()
     text = shown(default, "schedule")

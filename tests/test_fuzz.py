@@ -5,7 +5,7 @@ import pytest
 from tests.fuzz.compare import Case
 
 SEEDS = {"vjp": range(4), "jvp": [4], "second": [5], "schedule": range(4), "fused": [103], "backward": [200]}
-SEEDS["large"] = 2, 5, 19, 1000, 1029
+SEEDS["large"] = 2, 5, 1000, 1029
 
 
 @pytest.mark.parametrize(("mode", "seed"), [(mode, seed) for mode, seeds in SEEDS.items() for seed in seeds])

@@ -33,7 +33,7 @@ def along_rows(sch: Schedule, block: Any, kept: int, vector: int, width: int) ->
     sch.annotate(lanes, REDUCE_IN_LANES, True)
 
 
-def down_columns(sch: Schedule, block: Any, kept: int, vector: int, width: int, height: int = ROWS) -> None:
+def down_columns(sch: Schedule, block: Any, kept: int, vector: int, width: int, height: int) -> None:
     """The results lie side by side. Each lane has one, and a few rows at a time are added to a strip of them."""
     loops = list(sch.get_loops(block))
     others, reduced = loops[:kept], loops[kept:]
@@ -62,4 +62,4 @@ def choose(job: Job, flavour: str, vector_bytes: int) -> Steps:
         return Steps(along_rows, (kept, job.axes.index(vector), width))
     if all(map(is_short, stage.reduced)):
         return Steps(in_windows, (kept, job.axes.index(vector), job.lanes(vector_bytes)))
-    return Steps(down_columns, (kept, job.axes.index(vector), width))
+    return Steps(down_columns, (kept, job.axes.index(vector), width, ROWS))
