@@ -14,7 +14,7 @@ from tvmop.format.promotion import Signature
 GRADIENT_SUFFIX = "_backward"
 
 Requirement = tuple[str, str]  # the name of an exception, and its message
-REQUIREMENT_ERRORS = {error.__name__: error for error in (ValueError, OverflowError, IndexError)}
+REQUIREMENT_ERRORS = {error.__name__: error for error in (ValueError, OverflowError, IndexError, ZeroDivisionError)}
 
 # The keywords that every op with a signature takes, with their defaults, unless it has its own of that name.
 # The default of `axis` is not None, which NumPy refuses: a caller would expect all the axes.

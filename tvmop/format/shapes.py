@@ -15,6 +15,7 @@ from tvmop.format import signatures
 
 Core = tuple[str | int, ...]
 IN_RANGE = 1 - 2**63  # what a check of indices finds where there is nothing wrong
+OUT_OF_RANGE = "an index is out of range"  # a condition on sizes whose reason starts so is an IndexError
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "neg": operator.neg, "abs": abs,

@@ -19,7 +19,7 @@ _DIMENSION = rf"(?:@{_NAME}|{_NAME}[?*]?|1\?|\d+)"
 _LEADING = rf"\[(?:{_NAME}(?:,{_NAME})*)?\]"
 _SHAPE = rf"\(\.\.\.\)|(?:{_LEADING})?\((?:{_DIMENSION}(?:,{_DIMENSION})*,?)?\)|{ABSENT}"
 _SIDE = rf"(?:{_SHAPE})(?:,(?:{_SHAPE}))*"
-_SIGNATURE = f"{_SIDE}->{_SIDE}"
+_SIGNATURE = f"{_SIDE}(?:->{_SIDE})?"
 
 
 class Dimension(NamedTuple):
@@ -54,10 +54,10 @@ class Pattern(NamedTuple):
 
 class Signature(NamedTuple):
     arguments: tuple[Pattern | None, ...]
-    results: tuple[Pattern | None, ...]
+    results: tuple[Pattern | None, ...] = ()  # none, in a definition that leaves them to be traced
 
     def __str__(self) -> str:
-        return "->".join(",".join(str(pattern or ABSENT) for pattern in side) for side in self)
+        return "->".join(",".join(str(pattern or ABSENT) for pattern in side) for side in self if side)
 
     def patterns(self) -> Iterator[Pattern]:
         return filter(None, (*self.arguments, *self.results))

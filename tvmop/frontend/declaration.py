@@ -134,8 +134,12 @@ def _parameters(
     hidden = samplers.keywords(python)
     declared = {key: p for key, p in inspect.signature(python).parameters.items() if key not in hidden}
     defaults = {key: _plain(name, key, p.default) for key, p in declared.items() if p.default is not p.empty}
-    static = _static_values(name, attrs, declared, defaults)
     in_calls = _read_in_calls(name, attrs, declared, alternatives)
+    unshaped = [key for key in declared if key not in attrs and key not in in_calls]
+    unshaped = unshaped[len(alternatives[0].arguments) :] if alternatives else []
+    static = _static_values(
+        name, {**attrs, **{key: [defaults[key]] for key in unshaped if key in defaults}}, declared, defaults
+    )
     arguments = [key for key in declared if key not in static and key not in in_calls]
     for key, parameter in declared.items():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
@@ -196,7 +200,9 @@ def _read_in_calls(
     rest = [key for key in declared if key not in attrs and key not in found]
     if len(rest) > len(alternatives[0].arguments):
         dimensions = {size for own in alternatives for pattern in own.patterns() for size in pattern.core}
-        found += [key for key in rest if key in dimensions and declared[key].kind == inspect.Parameter.KEYWORD_ONLY]
+        by_keyword = [declared[key] for key in rest if declared[key].kind == inspect.Parameter.KEYWORD_ONLY]
+        is_open = not alternatives[0].results
+        found += [p.name for p in by_keyword if p.name in dimensions or (is_open and p.default is p.empty)]
     for key in found:
         if any(pattern and key in pattern.core for own in alternatives for pattern in own.arguments):
             raise DefinitionError(f"{name}: an argument has the size {key}, so read it from that argument's shape")

@@ -20,7 +20,7 @@ from tvmop.ir.scalars import graph, indices
 from tvmop.ir.scalars.numbers import Number
 from tvmop.ir.scalars.scopes import is_users_code
 from tvmop.ir.scalars.value import Value, lift, native
-from tvmop.ir.tensors import tensor
+from tvmop.ir.tensors import folds, ragged, tensor
 from tvmop.ir.tensors.reader import INDEX_OPERATIONS, Reader
 from tvmop.ir.tensors.tensor import Tensor
 
@@ -39,7 +39,7 @@ def translator() -> Translator:
 class _Array(te.Tensor):
     """A tensor that tvmop gives to a definition."""
 
-    __slots__ = ()
+    __slots__ = ("_link",)  # for tvmop.frontend.arrays.views
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -118,6 +118,7 @@ class Translator(Reader):
             try:
                 model = self.read(operation.body[foreign.value_index])
                 (value,) = graph.substitute([model.node], axes)
+                (value,) = ragged.lowered(operation.name, folds.lowered(operation.name, [value]))
                 value = assumptions.checked(operation.name, list(axes.values()), value)
             except DefinitionError as error:
                 error.args = error.args if str(error).startswith("stage ") else (f"stage {operation.name}: {error}",)

@@ -5,8 +5,8 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_index
 
 from tvmop.errors import DefinitionError
-from tvmop.frontend.tracing import stopped
 from tvmop.ir.scalars import indices
+from tvmop.ir.scalars.autodiff import stopped
 from tvmop.ir.scalars.value import Value, elementwise, native
 from tvmop.ir.tensors import scans, tensor
 from tvmop.ir.tensors.program import without_gradient

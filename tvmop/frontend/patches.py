@@ -6,7 +6,6 @@ and compares them as it always did; only its arithmetic on floats becomes tvmop'
 
 from __future__ import annotations
 
-import operator
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,18 +20,22 @@ from tvm import te, tirx
 from tvmop.errors import DefinitionError
 from tvmop.format import dtypes
 from tvmop.frontend import dialect, numpy_scalars, topi_operators
+from tvmop.frontend.arrays import assignment, indexing
+from tvmop.frontend.arrays.mapping import WholeArray
+from tvmop.frontend.arrays.operators import Operators
 from tvmop.frontend.dialect import translator
-from tvmop.frontend.patching import Condition, Patches, from_user, is_tracing
-from tvmop.frontend.tensor_operators import Operators
-from tvmop.ir.scalars import indices, refusals
+from tvmop.frontend.lowerings import methods
+from tvmop.frontend.patching import Condition, Patches, always, from_user, is_tracing
+from tvmop.ir.scalars import refusals
 from tvmop.ir.scalars.numbers import Number
 from tvmop.ir.scalars.scopes import setting
-from tvmop.ir.scalars.value import Value, lift, native, require_castable
+from tvmop.ir.scalars.value import Value, lift, native
 from tvmop.ir.tensors import reader, tensor
 from tvmop.ir.tensors.tensor import Tensor
 
 _BINARY = "add sub mul truediv floordiv mod pow lshift rshift and or xor".split()
 _COMPARISONS = "lt le gt ge eq ne".split()
+_UPDATES = [f"__i{name}__" for name in (*_BINARY, "matmul")]
 _PATCHES = Patches()
 
 
@@ -56,18 +59,23 @@ def _is_constant(operand: Any) -> bool:
     return isinstance(operand, int | float | tirx.IntImm | tirx.FloatImm)
 
 
+def _getitem(foreign: Any, key: Any) -> Any:
+    return _Row(foreign, ())[key] if indexing.is_per_element(key) else indexing.getitem(foreign, key)
+
+
 class _Row:
-    """What x[i] is on the way to x[i][j]."""
+    """What x[i] is on the way to x[i][j], where `i` belongs to a te.compute or a loop."""
 
     def __init__(self, foreign: Any, positions: tuple[Any, ...]) -> None:
         self.foreign, self.positions = foreign, positions
 
     def __getitem__(self, more: Any) -> Any:
         positions = (*self.positions, *(more if isinstance(more, tuple) else (more,)))
-        is_plain = not any(isinstance(p, slice) or p is None or p is ... for p in positions)
-        if is_plain and len(positions) < self.foreign.ndim:
+        if not all(map(indexing.is_integer, positions)) or len(positions) > self.foreign.ndim:
+            return translator().load(self.foreign, positions)
+        if len(positions) < self.foreign.ndim:
             return _Row(self.foreign, positions)
-        return translator().load(self.foreign, positions)
+        return indexing.element(self.foreign, positions)
 
     def __tvmop_value__(self, *_: Any, **__: Any) -> Value:
         """It raises, with the number of indices that an element takes."""
@@ -86,20 +94,6 @@ for _name in (*_BINARY, *(f"r{name}" for name in _BINARY), *_COMPARISONS):
     setattr(_Row, f"__{_name}__", _Row.__tvmop_value__)
 
 
-def _in_place(name: str, foreign: Any, other: Any) -> Any:
-    """Stages that have read the tensor hold TVM's object, not Python's, so they keep what it was."""
-    result = getattr(operator, f"__{name}__")(foreign, other)
-    if not foreign.ndim:  # NumPy's reductions give scalars, which are never changed
-        return result
-    if not indices.same_shape(*(tensor.as_tensor(x).shape for x in (result, foreign))):
-        raise DefinitionError("as in NumPy, an update in place cannot broadcast its target: write a = a + b")
-    require_castable(result.dtype, foreign.dtype)
-    model = translator().tensor(foreign)[1]
-    changed = tensor.cast(tensor.as_tensor(result), model.node.dtype)
-    foreign.__move_handle_from__(translator().wrap(changed, model.copy()))
-    return foreign
-
-
 def _shape(foreign: Any) -> tuple[Any, ...]:
     """A literal size is one of Python's integers."""
     sizes = tensor.as_tensor(foreign).sizes
@@ -109,38 +103,35 @@ def _shape(foreign: Any) -> tuple[Any, ...]:
 def _length(foreign: Any) -> int:
     if not foreign.ndim or not isinstance(length := _shape(foreign)[0], int):
         raise DefinitionError(
-            "Python cannot count or loop over a named size: use x.shape[0], and ops.sum, te.reduce_axis or steps.range"
+            "Python cannot loop over a named size: work on the whole axis, or make its size a number in the signature"
         )
     return length
 
 
-def _missing_attribute(foreign: Any, name: str) -> Any:
+def _attribute(foreign: Any, name: str) -> Any:
+    """One that TVM's tensors lack."""
     if not is_tracing() or name.startswith("_") or not from_user(sys._getframe(1)):
         raise AttributeError(f"{type(foreign).__name__!r} object has no attribute {name!r}")
-    raise refusals.MissingAttribute(f"a tensor has no `{name}` here: write it with te.compute, topi or tvmop.ops")
+    return methods.attribute(foreign, name)
 
 
 def _patch_tensors() -> None:
     _PATCHES.add(te.Tensor, "__tvmop_tensor__", lambda foreign: translator().tensor(foreign)[0])
     _PATCHES.add(te.Tensor, "__tvmop_model__", lambda foreign: translator().tensor(foreign)[1])
-    _PATCHES.put(te.Tensor, "__getattr__", _missing_attribute)
-    for name, method in vars(Operators).items():
+    _PATCHES.put(te.Tensor, "__getattr__", _attribute)
+    for name, method in (vars(Operators) | vars(WholeArray)).items():
         if callable(method):
-            _PATCHES.function(te.Tensor, name, method)
+            _PATCHES.function(te.Tensor, name, method, from_user if name in _UPDATES else always)
     for name in "__eq__", "__ne__":  # TVM's compare the tensors themselves, and give a plain False
         _PATCHES.function(te.Tensor, name, getattr(Value, name), from_user)
-    for name in (*_BINARY, "matmul"):
-        _PATCHES.function(te.Tensor, f"__i{name}__", partial(_in_place, name), from_user)
     _PATCHES.function(te.Tensor, "__len__", _length)
     _PATCHES.function(te.Tensor, "__iter__", lambda foreign: iter([foreign[i] for i in range(_length(foreign))]))
     _PATCHES.function(te.Tensor, "__array__", refusals.refusing(refusals.CONVERSION), from_user)
     _PATCHES.function(te.Tensor, "__bool__", refusals.refusing(refusals.TRUTH))
     _PATCHES.function(te.Tensor, "__hash__", refusals.refusing(refusals.HASHING), from_user)
-    _PATCHES.function(te.Tensor, "__getitem__", lambda foreign, positions: _Row(foreign, ())[positions])
+    _PATCHES.function(te.Tensor, "__getitem__", _getitem)
     _PATCHES.function(te.Tensor, "__call__", lambda foreign, *positions: translator().load(foreign, positions))
-    _PATCHES.function(
-        te.Tensor, "__setitem__", refusals.refusing("a tensor's elements cannot be assigned: use np.where")
-    )
+    _PATCHES.function(te.Tensor, "__setitem__", assignment.setitem)
     _PATCHES.attribute(te.Tensor, "shape", _shape)
     _PATCHES.attribute(te.Tensor, "dtype", lambda foreign: translator().tensor(foreign)[1].dtype)
 

@@ -8,6 +8,7 @@ parameter `known`, that is a last hidden operand: the result of an earlier call 
 from __future__ import annotations
 
 import inspect
+import re
 import sys
 from collections.abc import Callable, Sequence
 from itertools import count
@@ -72,7 +73,7 @@ def with_hidden_operands(
         return (*row, *_SOURCE.values(), *known)
 
     hidden = [*_SOURCE, *[KNOWN] * takes_known]
-    forms = tuple((name, signature.replace("->", ",()" * len(hidden) + "->")) for name, signature in forms)
+    forms = tuple((name, re.sub("(?=->)|$", ",()" * len(hidden), signature, count=1)) for name, signature in forms)
     arguments = (*parameters.arguments, *hidden)
     own = Parameters(
         parameters.name, arguments, parameters.defaults, parameters.attrs, parameters.keyword_only, signatures

@@ -1,13 +1,16 @@
 """The options of `defop` that go with a signature: they are checked, and become fields of the op's Interface."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import count, product
 from typing import Any
 
 from tvmop.errors import DefinitionError
 from tvmop.format import signatures
-from tvmop.format.interface import Parameters
-from tvmop.format.signatures import AT_AXIS, CHOSEN, MERGED, OPTIONAL, UNIT, Signature
+from tvmop.format.interface import Interface, Parameters
+from tvmop.format.signatures import AT_AXIS, CHOSEN, MERGED, OPTIONAL, UNIT, Dimension, Pattern, Signature
+from tvmop.ir.scalars import indices
+from tvmop.ir.scalars.graph import Node
+from tvmop.ir.tensors.tensor import Shape
 
 MAX_OPTIONAL = 4  # each one doubles what is compiled
 COMBINE_RULES = ("repeat", "average")
@@ -33,6 +36,8 @@ def _problems(signature: Signature, alternatives: Sequence[Signature]) -> Iterat
     taken = [dimension for pattern in arguments for dimension in pattern.dimensions]
     if list(map(len, signature)) != list(map(len, alternatives[0])):
         yield "the numbers of arguments and results must be those of the first alternative"
+    if not results and (len(alternatives) > 1 or signature.has(CHOSEN, AT_AXIS, MERGED, OPTIONAL)):
+        yield "the results can be left out only of a single signature that has just names and numbers"
     if signature.has(CHOSEN):
         if not arguments[0].has(CHOSEN) or any(pattern.leading != () for pattern in arguments[1:]):
             yield "(...) is for the first argument alone, and the others must have [] for no leading axes"
@@ -77,12 +82,39 @@ def fields(
     groups = _groups(parameters, together)
     forms = dict.fromkeys(own.form(given) for own in alternatives for given in _choices(parameters, groups))
     return {
-        "forms": tuple((form if len(forms) > 1 else "", form) for form in forms),
+        "forms": _named(forms),
         "alternatives": tuple(map(str, alternatives)),
         "together": groups,
         "nonempty": tuple(_reasons(name, alternatives, nonempty).items()),
         "combine": combine,
     }
+
+
+def with_results(declared: Interface, traced: Sequence[Sequence[Shape]]) -> dict[str, Any]:
+    """The fields that change, once a signature that left out its results has them, as traced for each variant.
+
+    A size is named as an argument's if it always is that one, and otherwise gets a name of its own.
+    """
+    if len({tuple(map(len, shapes)) for shapes in traced}) > 1:
+        raise DefinitionError(
+            f"{declared.name}: the ranks of its results may not depend on dtypes, attrs or optional arguments"
+        )
+    (signature,), fresh = declared.declared_signatures, dict[tuple[Node, ...], str]()
+    taken = {*declared.parameters.attrs, *(size for pattern in signature.patterns() for size in pattern.core)}
+    unused = (name for number in count() if (name := f"r{number}") not in taken)
+
+    def dimension(sizes: tuple[Node, ...]) -> Dimension:
+        if len(set(sizes)) == 1 and sizes[0].op in ("size", "constant"):
+            return Dimension(indices.expression(sizes[0]))
+        return Dimension(fresh.setdefault(sizes, fresh.get(sizes) or next(unused)))
+
+    results = tuple(Pattern(tuple(map(dimension, zip(*shapes, strict=True)))) for shapes in zip(*traced, strict=True))
+    forms = [str(signatures.parse(form)._replace(results=results)) for _, form in declared.forms]
+    return {"forms": _named(forms), "alternatives": (str(signature._replace(results=results)),)}
+
+
+def _named(forms: Collection[str]) -> tuple[tuple[str, str], ...]:
+    return tuple((form if len(forms) > 1 else "", form) for form in forms)
 
 
 def optional_arguments(parameters: Parameters) -> list[str]:

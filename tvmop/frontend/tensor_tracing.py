@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import replace
 from functools import cache
 from itertools import product
@@ -13,18 +12,20 @@ from typing import Any
 from tvmop.errors import DefinitionError
 from tvmop.format import dtypes, shapes, signatures
 from tvmop.format.interface import GRADIENT_SUFFIX, Attrs, Interface, Variant
+from tvmop.format.lazy import lazy
 from tvmop.format.promotion import Signature
-from tvmop.frontend import composition
+from tvmop.frontend import composition, shape_options
+from tvmop.frontend.arrays import known
+from tvmop.frontend.arrays.elements import aligned, array, conformed
 from tvmop.frontend.composition import Tensors
 from tvmop.frontend.tracing import Traced
-from tvmop.ir.scalars import graph, indices, prover
+from tvmop.ir.scalars import graph, indices
 from tvmop.ir.scalars.blame import blaming
 from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.indices import index
 from tvmop.ir.scalars.numbers import Number
-from tvmop.ir.scalars.scopes import setting
-from tvmop.ir.scalars.value import Value, half_of, kind_of, lift, native
-from tvmop.ir.tensors import bounds, tensor
+from tvmop.ir.scalars.value import Value, half_of, is_plain_array, kind_of, lift, native
+from tvmop.ir.tensors import bounds, conditions, tensor
 from tvmop.ir.tensors.derivatives import placeholder, widened
 from tvmop.ir.tensors.program import Custom, Program, instantiate, without_gradient
 from tvmop.ir.tensors.running import with_scans
@@ -34,9 +35,6 @@ from tvmop.runtime.tensor.binding import checked_integer, integer_keywords
 
 Cores = Sequence[shapes.Core | None]
 Speaker = Callable[[Any, Value | None], Any]
-
-# The sizes that the ops called so far by the function being traced cannot take empty, each with the reason.
-_nonempty: ContextVar[dict[Node, str] | None] = ContextVar("nonempty", default=None)
 
 
 class TensorTraced(Traced):
@@ -59,15 +57,32 @@ class TensorTraced(Traced):
         if first.has(signatures.CHOSEN):
             self._axis_in_forms = {"axis": None} | dict.fromkeys({"keepdims"} - set(self.parameters.added), False)
 
-    def _choices(self) -> Iterable[tuple[Any, ...]]:
-        names = [name for name, _ in self._declared.forms]
+    @lazy
+    def _complete(self) -> Interface:
+        """With results in its signature, even if they were left out."""
+        if self._declared.signatures[0].results:
+            return self._declared
+        self._has_begun, traced = True, []
+        for attrs, signature in product(self._choices(self._declared), self.signatures):
+            cores, _ = shapes.parse(self._declared.form_of(Variant(attrs, signature, ())))
+            traced.append([y.shape for y in self._traced(cores, None, self._static(attrs), signature)[0].outputs if y])
+        return self._declared._replace(**shape_options.with_results(self._declared, traced))
+
+    def _fields(self) -> dict[str, Any]:
+        return self._interface | {"forms": self._complete.forms, "alternatives": self._complete.alternatives}
+
+    def _static(self, attrs: tuple[Any, ...]) -> dict[str, Any]:
+        return dict(zip(self.parameters.static, attrs, strict=False)) | self._symbols | self._axis_in_forms
+
+    def _choices(self, declared: Interface | None = None) -> Iterable[tuple[Any, ...]]:
+        names = [name for name, _ in (declared or self._complete).forms]
         return product(*(self.parameters.attrs[attr] for attr in self.parameters.static), *[names] * (len(names) > 1))
 
     def _trace(self, attrs: tuple[Any, ...], signature: Signature) -> tuple[Variant, Program, bool]:
         if (attrs, signature) not in self._traces:
-            cores, results = shapes.parse(self._declared.form_of(Variant(attrs, signature, ())))
-            static = dict(zip(self.parameters.static, attrs, strict=False)) | self._symbols | self._axis_in_forms
-            inner, outputs, several = self._traced(cores, results, static, signature)
+            cores, results = shapes.parse(self._complete.form_of(Variant(attrs, signature, ())))
+            declared_results = results if self._complete is self._declared else None
+            inner, outputs, several = self._traced(cores, declared_results, self._static(attrs), signature)
             named = zip(self.parameters.arguments, inner.inputs, signature, strict=True)
             inputs = [x and replace(x, dtype=dtype) for _, x, dtype in named]
             everything = tensor.batch_of(filter(None, inputs))
@@ -95,7 +110,7 @@ class TensorTraced(Traced):
         self, cores: Cores, results: Cores | None, static: dict[str, Any], signature: Signature
     ) -> tuple[Program, Signature, bool]:
         """The program on arguments of the dtypes that it computes in, and the dtypes of its results."""
-        key = (tuple(cores), results, tuple(static.items()), Attrs(static.values()), signature)
+        key = (tuple(cores), results or None, tuple(static.items()), Attrs(static.values()), signature)
         if key in self._programs:
             return self._programs[key]
         names = self.parameters.arguments
@@ -108,20 +123,19 @@ class TensorTraced(Traced):
         args = [
             x and (without_gradient(x) if name in self.nondiff else x) for name, x in zip(names, inputs, strict=True)
         ]
-        nonempty: dict[Node, str] = {}
-        with blaming(self.parameters.name), self._dialect() as speak, setting(_nonempty, nonempty):
+        with blaming(self.parameters.name), self._dialect() as speak, conditions.gathering() as nonempty:
             keywords = self._spoken(speak, static)
             returned, several = self._run_formula(self._wrapped(speak, args, signature), keywords)
             outputs = tuple(self._result_dtype(tensor.model_of(y), signature) for y in returned)
             found = with_scans(list(map(tensor.as_tensor, returned)))
-            if results is not None:
+            if results:
                 given = {name: index(static[name]).node for name, own in self._symbols.items() if own.op == "size"}
-                _match_results(found, results, {n: indices.size(n) for core in cores for n in core or ()} | given)
+                found = _matched(found, results, {n: indices.size(n) for core in cores for n in core or ()} | given)
         found = [tensor.cast(y, dtypes.compute_type(dtype)) for y, dtype in zip(found, outputs, strict=True)]
         if self.backward is not None:
             present = tuple(filter(None, args))
-            known = graph.find([*(n for x in present for n in x.shape), *self._symbols.values()], "size", "option")
-            sizes = tuple((size, size) for size in known)
+            symbols = graph.find([*(n for x in present for n in x.shape), *self._symbols.values()], "size", "option")
+            sizes = tuple((size, size) for size in symbols)
             self._rules.append(cache(lambda: self._rule(args, values, static, several, signature, outputs)))
             found = Custom(tuple(found), present, self._rules[-1], sizes).outputs
         values = found
@@ -141,7 +155,11 @@ class TensorTraced(Traced):
             [x and placeholder(prefix + x.name, x) for x in part]
             for prefix, part in (("d_", values), ("", args), ("", values))
         )
-        with blaming(self.parameters.name + GRADIENT_SUFFIX), self._dialect() as speak, setting(_nonempty, None):
+        with (
+            blaming(self.parameters.name + GRADIENT_SUFFIX),
+            self._dialect() as speak,
+            conditions.gathering() as nonempty,
+        ):
             parts = (self._wrapped(speak, part, results) for part in (grads, outputs))
             grad, output = (tuple(part) if several else part[0] for part in parts)
             keywords = self._spoken(speak, static) | {"output": output}
@@ -153,12 +171,14 @@ class TensorTraced(Traced):
                 gradient = (
                     None if given is None or x.dtype not in dtypes.FLOATS else with_scans([tensor.as_tensor(given)])[0]
                 )
-                if gradient and not _equal_shapes(gradient.shape, x.shape):
+                if gradient:
                     shown = map(indices.show_shape, (gradient.shape, x.shape))
-                    raise DefinitionError("the gradient of {} has shape {}, not {}".format(x.name, *shown))
+                    gradient = _fitted(
+                        gradient, x.shape, "the gradient of {} has shape {}, not {}".format(x.name, *shown)
+                    )
                 gradients.append(gradient and tensor.cast(gradient, x.dtype))
-            bounds.checks(list(filter(None, gradients)))
-        return Program((*grads, *filter(None, inputs), *outputs), tuple(gradients))
+            bounds.checks(list(filter(None, gradients)), is_strict=True)
+        return Program((*grads, *filter(None, inputs), *outputs), tuple(gradients), nonempty=tuple(nonempty.items()))
 
     @contextmanager
     def _dialect(self) -> Iterator[Speaker]:
@@ -176,7 +196,13 @@ class TensorTraced(Traced):
     def _spoken(speak: Speaker, static: dict[str, Any]) -> dict[str, Any]:
         return {key: speak(Number(own), None) if isinstance(own, Node) else own for key, own in static.items()}
 
+    def _as_results(self, returned: Any) -> Any:
+        if type(returned) in (tuple, list):
+            return type(returned)(array(own) if is_plain_array(own) else known.resolved(own) for own in returned)
+        return array(returned) if is_plain_array(returned) else known.resolved(returned)
+
     def _apply(self, operands: Sequence[Any], attrs: tuple[Any, ...]) -> Any:
+        operands = [array(x) if is_plain_array(x) else x for x in operands]
         declared, options = self._declared, self.parameters.named(attrs)
         for name, operand in zip(self.parameters.arguments, operands, strict=True):
             if operand is None and self.parameters.defaults.get(name, 0) is not None:
@@ -225,24 +251,26 @@ class TensorTraced(Traced):
                 fits = zip(tensors.items(), fitted.arguments, strict=True)
                 tensors = {name: x and fit and composition.grouped(x, fit.groups) for (name, x), fit in fits}
         program, outputs, several = self._traced(cores, results, static, signature)
-        leading = []
-        for (name, x), own in zip(tensors.items(), program.inputs, strict=True):
-            if x and own:
-                core = x.shape[x.ndim - own.ndim :]
-                leading.append(x.shape[: x.ndim - own.ndim])
-                pairs = zip(own.shape, core, strict=True)
-                if not _equal_shapes([sizes.setdefault(n, m) if n.op == "size" else n for n, m in pairs], core):
-                    raise DefinitionError(
-                        f"{self.parameters.name}: {name} has shape {indices.show_shape(x.shape)}, "
-                        f"which does not fit {form} for every size"
-                    )
+        pairs = {name: (x, own) for (name, x), own in zip(tensors.items(), program.inputs, strict=True) if x and own}
+        leading = conditions.broadcast(*(x.shape[: x.ndim - own.ndim] for x, own in pairs.values()))
+        for name, (x, own) in pairs.items():
+            outer = x.ndim - own.ndim
+            named = zip(own.shape, x.shape[outer:], strict=True)
+            core = tuple(sizes.setdefault(n, m) if n.op == "size" else n for n, m in named)
+            problem = f"{self.parameters.name}: {name} has shape {indices.show_shape(x.shape)}, which must fit {form}"
+            x = _fitted(x, (*x.shape[:outer], *core), problem)
+            tensors = tensors | {name: aligned(x, leading, own.ndim)}
         for size, reason in program.nonempty:
-            _require_nonempty(graph.substitute([size], sizes)[0], reason)
+            conditions.require_positive(graph.substitute([size], sizes)[0], reason)
         cast = [
             x and own and tensor.cast(x, own.dtype) for x, own in zip(tensors.values(), program.inputs, strict=True)
         ]
-        found = list(filter(None, instantiate(program, cast, sizes, tensor.broadcast(*leading))))
-        return list(map(composition.ungrouped, found, fitted.results)) if fitted else found, outputs, several
+        found = list(filter(None, instantiate(program, cast, sizes, leading)))
+        return (
+            list(map(composition.ungrouped, found, fitted.results)) if fitted and results else found,
+            outputs,
+            several,
+        )
 
     def _require_declared_nonempty(self, match: composition.Match, tensors: Tensors) -> None:
         reasons = dict(self._declared.nonempty)
@@ -250,7 +278,7 @@ class TensorTraced(Traced):
             for dimension, axes in fit.dimensions if fit else ():
                 for axis in axes if dimension.name in reasons else ():
                     reason = f"it calls {self.parameters.name}, and {reasons[str(dimension.name)]}"
-                    _require_nonempty(x.shape[axis], reason)  # type: ignore[union-attr]
+                    conditions.require_positive(x.shape[axis], reason)  # type: ignore[union-attr]
 
     def _keywords(self, options: dict[str, Any]) -> tuple[dict[str, Any], dict[Node, Node]]:
         """Those that the function is traced with; and for each that stays symbolic, the caller's expression."""
@@ -264,30 +292,34 @@ class TensorTraced(Traced):
         return static, sizes
 
 
-def _require_nonempty(size: Node, reason: str) -> None:
-    if (required := _nonempty.get()) is not None and not (size.op == "constant" and size.value > 0):
-        required.setdefault(size, reason)
-
-
 def _model(dtype: str) -> Value:
     return lift(0).astype(dtype).copy()
 
 
-def _equal_shapes(a: Sequence[Node], b: Sequence[Node]) -> bool:
-    pairs = zip(a, b, strict=False)
-    return len(a) == len(b) and all(indices.same(m, n) or prover.holds((index(m) == index(n)).node) for m, n in pairs)
+def _fitted(x: Tensor, shape: Shape, problem: str) -> Tensor:
+    """With these expressions for its sizes. What is not proved to be equal, each call checks."""
+    if x.ndim != len(shape):
+        raise DefinitionError(problem)
+    for pair in zip(x.shape, shape, strict=True):
+        conditions.agreed(pair, problem)
+    return conformed(x, shape)
 
 
-def _match_results(found: Sequence[Tensor], cores: Cores, sizes: dict[str | int, Node]) -> None:
+def _matched(found: Sequence[Tensor], cores: Cores, sizes: dict[str | int, Node]) -> list[Tensor]:
     """A name that no argument has takes its size from the result."""
     if len(found) != len(cores):
         raise DefinitionError(f"the signature has {len(cores)} results, but the function returns {len(found)}")
+    matched = []
     for result, core in zip(found, cores, strict=True):
         assert core is not None
-        declared: Shape = tuple(
+        declared = [
             sizes.setdefault(name, size if isinstance(name, str) else indices.size(name))
             for name, size in zip(core, result.shape, strict=False)
+        ]
+        problem = (
+            f"a result has shape {indices.show_shape(result.shape)}, but the signature says {shapes.describe(core)}"
         )
-        if len(core) != result.ndim or not _equal_shapes(declared, result.shape):
-            shown = indices.show_shape(result.shape)
-            raise DefinitionError(f"a result has shape {shown}, but the signature says {shapes.describe(core)}")
+        if len(core) != result.ndim:
+            raise DefinitionError(problem)
+        matched.append(_fitted(result, tuple(declared), problem))
+    return matched

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from functools import cache, partial
 from itertools import chain, product
@@ -15,15 +15,16 @@ from tvmop.format import dtypes, promotion
 from tvmop.format.interface import GRADIENT_SUFFIX, Attrs, Interface, Parameters, Variant, graded_outputs
 from tvmop.format.lazy import lazy
 from tvmop.format.promotion import Signature
-from tvmop.frontend import numpy_functions, samplers
+from tvmop.frontend import samplers, substitution
+from tvmop.frontend.arrays import known, views
 from tvmop.ir.scalars import graph
+from tvmop.ir.scalars.autodiff import stopped
 from tvmop.ir.scalars.blame import blaming
 from tvmop.ir.scalars.graph import Function, Node, Primitive
 from tvmop.ir.scalars.requirements import Failures, separated, unless
 from tvmop.ir.scalars.rules import or_zero
 from tvmop.ir.scalars.scopes import setting, stands_for_arrays, tensors_in_loop
 from tvmop.ir.scalars.value import Value, elementwise, half_of, kind_of, kinds_of, lift, stored_kinds_of
-from tvmop.ir.scalars.vocabulary import NUMPY_FUNCTIONS
 from tvmop.ir.tensors.algorithm import Algorithm
 from tvmop.ir.tensors.elementwise import elementwise_function, elementwise_program
 from tvmop.ir.tensors.program import Program
@@ -31,7 +32,6 @@ from tvmop.ir.tensors.program import Program
 _tracing: ContextVar[Traced | None] = ContextVar("tracing", default=None)
 _used: ContextVar[dict[Any, None]] = ContextVar("used")  # where the definitions that are called get noted
 USED_BY_COMPILER: dict[Any, None] = {}  # those that have been called outside any definition, as by differentiation
-NUMPY_FUNCTIONS.update(numpy_functions.TABLE)
 
 
 class Traced(Algorithm):
@@ -83,8 +83,12 @@ class Traced(Algorithm):
                 rule()
         doc = inspect.getdoc(self.python) or ""
         requirements = tuple(dict.fromkeys(chain(*self._failures.values())))
-        fields: dict[str, Any] = self._interface | {"requirements": requirements}
+        fields: dict[str, Any] = self._fields() | {"requirements": requirements}
         return Interface(self.parameters, doc, variants, tuples[0], tuple(differentiable), **fields)
+
+    def _fields(self) -> dict[str, Any]:
+        """Those of the interface that were declared."""
+        return self._interface
 
     def _call(self, variant: Variant) -> Program:
         return self._trace(variant.attrs, variant.inputs)[1]
@@ -236,8 +240,13 @@ class Traced(Algorithm):
             setting(_used, self.used),
             setting(stands_for_arrays, is_formula),
             setting(tensors_in_loop, None),
+            views.running_on([*args, *kwargs.values()]),
+            substitution.substituting(python) if self.is_users else nullcontext(python) as function,
         ):
-            return python(*args, **kwargs)
+            return self._as_results(function(*args, **kwargs))
+
+    def _as_results(self, returned: Any) -> Any:
+        return known.resolved(returned)
 
     def _traced_rule(
         self, static: dict[str, Any], several: bool, signature: Signature, outputs: Signature
@@ -282,16 +291,3 @@ def _require_closed(results: Sequence[Node], inputs: Sequence[Node]) -> None:
             "it uses a symbolic value that was made in a while_loop's body or in another op: "
             "carry it in the loop's state, or pass it as an argument"
         )
-
-
-_STOPS = {
-    dtype: Primitive("nondiff", Function((dtype,), graph.parameters([dtype])), lambda *_: [None])
-    for dtype in ("float32", "float64")
-}
-
-
-def stopped(node: Node) -> Node:
-    """The same value, through which no gradient passes."""
-    if node.dtype not in _STOPS:
-        return node
-    return graph.items(graph.make("call", graph.TUPLE, node, attr=_STOPS[node.dtype]), [node.dtype])[0]

@@ -21,7 +21,7 @@ def specialised(program: Program, calls: Specialisation) -> Program:
     roots = [*wanted.values(), *map(plain.__getitem__, counts)]
     saved = {k: plain[y] for k, y in enumerate(program.outputs) if y and k in calls.saved}
     saved = {k: y for k, y in saved.items() if _is_worth_reading(y, roots)}
-    mover = _Mover(calls, tensor.batch_of(filter(None, program.inputs)))
+    mover = _Mover(calls, tensor.batch_of(filter(None, program.inputs)), roots)
     done = {given: mover.given(given) for given in (*filter(None, program.inputs), *saved.values())}
     for owner in tensor.walk(roots, set(done)):
         if owner not in done:
@@ -43,6 +43,13 @@ def _is_worth_reading(saved: Tensor, roots: Sequence[Tensor]) -> bool:
     return is_costly and not compares and saved not in roots
 
 
+def _choices_in_sizes(roots: Sequence[Tensor]) -> list[Node]:
+    """Such as the length of x[2:], max(n - 2, 0), which the least sizes of a class may settle."""
+    owners = list(tensor.walk(roots))
+    axes = [axis for owner in owners if owner.source for axis in owner.source.axes]
+    return graph.find([*(size for owner in owners for size in owner.shape), *axes], "select")
+
+
 def _size(name: str, bounds: Range) -> Node:
     if bounds.least == bounds.most:
         return indices.size(bounds.least)
@@ -50,8 +57,10 @@ def _size(name: str, bounds: Range) -> Node:
 
 
 class _Mover:
-    def __init__(self, calls: Specialisation, arguments: Batch) -> None:
+    def __init__(self, calls: Specialisation, arguments: Batch, roots: Sequence[Tensor]) -> None:
         self._sizes = {indices.size(name): _size(name, bounds) for name, bounds in calls.sizes}
+        choices = _choices_in_sizes(roots)
+        self._sizes |= zip(choices, simplified(choices, self._sizes), strict=True)
         self._patterns, self._arguments = list(map(frozenset, calls.patterns)), arguments
         self._lifted = self._patterns[0] if calls.lifts else frozenset()
         self._items = _size(ITEMS, calls.items)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tvmop.format import dtypes
 from tvmop.ir.scalars import graph
 from tvmop.ir.scalars.forward import carried, through_loop
-from tvmop.ir.scalars.graph import Function, Node
+from tvmop.ir.scalars.graph import Function, Node, Primitive
 from tvmop.ir.scalars.limits import slopes_of, used_together
 from tvmop.ir.scalars.loops import OpenLoop
 from tvmop.ir.scalars.rules import by_rule, total
@@ -112,3 +112,16 @@ def pushforward(function: Function, args: Sequence[Node], tangents: Sequence[Nod
         terms = [(moving[source], Value(slope)) for source, slope in zip(found, at_args, strict=True)]
         results.append(total([lift(where(t != 0, t * slope, 0), output.dtype) for t, slope in terms]))
     return results
+
+
+_STOPS = {
+    dtype: Primitive("nondiff", Function((dtype,), graph.parameters([dtype])), lambda *_: [None])
+    for dtype in ("float32", "float64")
+}
+
+
+def stopped(node: Node) -> Node:
+    """The same value, through which no gradient passes."""
+    if node.dtype not in _STOPS:
+        return node
+    return graph.items(graph.make("call", graph.TUPLE, node, attr=_STOPS[node.dtype]), [node.dtype])[0]

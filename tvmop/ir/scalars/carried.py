@@ -23,6 +23,8 @@ _NO_NEXT = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE", "JUMP_FO
 
 def _contents(item: Any, depth: int = _DEPTH) -> Any:
     """Something that compares equal for as long as the item holds the same."""
+    if hasattr(type(item), "__tvmop_resolved__"):
+        item = item.__tvmop_resolved__()
     if isinstance(item, Value):
         return item.node
     if isinstance(item, int | float | str | np.generic):

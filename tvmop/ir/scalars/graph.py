@@ -116,7 +116,7 @@ _EXACT = {
 
 
 def make(op: str, dtype: str, *args: Node, attr: Any = None) -> Node:
-    folded = _fold(op, dtype, args)
+    folded = _fold(op, dtype, args, attr)
     if folded is not None:
         return folded
     return interned(_interned, (op, dtype, args, attr), Node)
@@ -147,7 +147,7 @@ def cast(node: Node, dtype: str) -> Node:
     return make("cast", dtype, node)
 
 
-def _fold(op: str, dtype: str, args: tuple[Node, ...]) -> Node | None:
+def _fold(op: str, dtype: str, args: tuple[Node, ...], attr: Any) -> Node | None:
     """Only rewrites that are exact for every value, NaN and signed zero included."""
     if op in ("cast", "bitcast") and args[0].dtype == dtype:
         return args[0]
@@ -162,6 +162,8 @@ def _fold(op: str, dtype: str, args: tuple[Node, ...]) -> Node | None:
         return args[1] if args[0].value else args[2]
     if op == "bitcast":
         return make("constant", dtype, attr=args[0].attr)
+    if op == "lookup" and 0 <= args[0].value < len(table := np.frombuffer(attr, dtype)):
+        return constant(table[args[0].value], dtype)
     if len(constants) == len(args) and (op in _EXACT or op == "cast"):
         with np.errstate(all="ignore"):
             values = [arg.value for arg in args]

@@ -79,6 +79,22 @@ def product(factors: Iterable[Any]) -> Value:
     return reduce(lambda a, b: a * index(b), factors, index(1))
 
 
+def flat_position(positions: Sequence[Value], sizes: Sequence[Value]) -> Value:
+    total = index(0)
+    for position, length in zip(positions, sizes, strict=True):
+        total = total * length + position
+    return total
+
+
+def digits(flat: Value, sizes: Sequence[Value]) -> list[Value]:
+    """The reverse of `flat_position`."""
+    found = []
+    for axis, length in enumerate(sizes):
+        above = flat // product(sizes[axis + 1 :]) if axis + 1 < len(sizes) else flat
+        found.append(above % length if axis else above)
+    return found
+
+
 def every(conditions: Iterable[Any]) -> Value:
     return reduce(lambda a, b: a & b, conditions, lift(True))
 

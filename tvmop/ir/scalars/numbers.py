@@ -106,6 +106,8 @@ def number(value: Any) -> Any:
 
 
 def _as_number(operand: Any) -> Number | None:
+    if hasattr(type(operand), "__tvmop_map__"):
+        return None
     operand = native(operand)
     if type(operand) is int and not -(2**63) <= operand < 2**63:
         raise DefinitionError(f"sizes and indices have 64 bits, which {operand} does not fit in: write it as a float")
@@ -216,7 +218,7 @@ class Number(Value):
             return self.exact(dtype).node
         return graph.cast(self.real_value().node if _may_overflow(self.node) else self.node, dtype)
 
-    def astype(self, dtype: Any) -> Value:
+    def astype(self, dtype: Any, copy: bool = True) -> Value:
         """As for one of NumPy's int64s, a narrower integer wraps."""
         is_float = dtypes.name_of(dtype) in dtypes.FLOATS
         return (self.real_value() if is_float else Value(self.converted(self.node.dtype))).astype(dtype)

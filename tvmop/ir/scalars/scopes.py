@@ -11,6 +11,7 @@ from typing import Any
 stands_for_arrays: ContextVar[bool] = ContextVar("stands_for_arrays", default=False)
 # Inside `per_element`, the whole tensors that have been read an element at a time.
 tensors_in_loop: ContextVar[list[Any] | None] = ContextVar("tensors_in_loop", default=None)
+COPY_MARK = "__tvmop_copy__"  # among the globals of a function that tvmop.frontend.substitution has copied
 _NOT_USERS = ("tvmop.", "tvm.", "tvm_ffi.", "numpy.", "scipy.", "contextlib.", "abc.")
 
 
@@ -20,7 +21,8 @@ def is_users(module: str | None) -> bool:
 
 
 def is_users_code(frame: FrameType) -> bool:
-    return is_users(frame.f_globals.get("__name__"))
+    """A copy of a library's function, which is traced, counts too."""
+    return is_users(frame.f_globals.get("__name__")) or bool(frame.f_globals.get(COPY_MARK))
 
 
 @contextmanager

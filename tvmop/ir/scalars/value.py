@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import operator
 import sys
 from collections.abc import Callable, Sequence
@@ -16,16 +15,23 @@ from tvmop.format import dtypes, promotion
 from tvmop.ir.scalars import graph, refusals
 from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.refusals import refusing
-from tvmop.ir.scalars.scopes import is_users_code, stands_for_arrays, tensors_in_loop
-from tvmop.ir.scalars.vocabulary import NUMPY_FUNCTIONS, builtin
+from tvmop.ir.scalars.scopes import is_users_code, stands_for_arrays
+from tvmop.ir.scalars.vocabulary import ARRAYS, builtin
 
 _COMPUTED_IN = tuple(name for name in dtypes.ALL if dtypes.compute_type(name) == name)
-_OF_A_SCALAR = {"shape": (), "ndim": 0, "size": 1}
 
 
 def native(operand: Any) -> Any:
     """One of TVM's expressions as a value. Anything else is left as it is."""
     return operand.__tvmop_value__() if hasattr(type(operand), "__tvmop_value__") else operand
+
+
+def is_plain_array(operand: Any) -> bool:
+    """Whether it has axes, and is not symbolic itself: a list, or one of NumPy's arrays."""
+    kind = type(operand)
+    if issubclass(kind, np.ndarray) or hasattr(kind, "__tvmop_resolved__"):
+        return bool(operand.ndim)
+    return kind in (list, tuple, range)
 
 
 def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -36,6 +42,8 @@ def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
         for operand in operands:
             if hasattr(type(operand), "__tvmop_map__"):
                 return operand.__tvmop_map__(function, operands)
+        if any(map(is_plain_array, operands)):
+            return apply(*(ARRAYS.symbolic(x) if is_plain_array(x) else x for x in operands))
         values = list(map(native, operands))
         return _keeping_halves(function(*values), values)
 
@@ -178,8 +186,10 @@ class Value:
         """What it becomes when promotion takes it to `dtype`."""
         return graph.cast(self.node, dtype)
 
-    def astype(self, dtype: Any) -> Value:
+    def astype(self, dtype: Any, copy: bool = True) -> Value:
         name = dtypes.name_of(dtype)
+        if not copy and self.dtype.name == name and stands_for_arrays.get():
+            return self
         return Value(graph.cast(graph.cast(self.node, name), dtypes.compute_type(name)), name, half=name)
 
     def view(self, dtype: Any) -> Value:
@@ -192,12 +202,6 @@ class Value:
 
     def copy(self) -> Value:
         return Value(self.node, weak=self.weak, half=self.half)
-
-    def round(self, decimals: int = 0) -> Value:
-        return NUMPY_FUNCTIONS[np.round](self, decimals)
-
-    def clip(self, min: Any = None, max: Any = None) -> Value:  # noqa: A002 (NumPy's names)
-        return NUMPY_FUNCTIONS[np.clip](self, min, max)
 
     __add__, __sub__, __mul__ = _arithmetic("add", "or"), _arithmetic("sub", None), _arithmetic("mul", "and")
     __radd__, __rsub__, __rmul__ = _reflected(__add__), _reflected(__sub__), _reflected(__mul__)
@@ -248,34 +252,25 @@ class Value:
     __float__ = __int__ = __index__ = __complex__ = __array__ = refusing(refusals.CONVERSION)
     __round__ = __floor__ = __ceil__ = __trunc__ = refusing(refusals.CONVERSION)
     __len__ = __iter__ = __contains__ = refusing(refusals.NO_AXES.format("length"))
-    __getitem__ = __setitem__ = refusing(refusals.NO_AXES.format("indices") + ", or choose with np.where")
     __matmul__ = __rmatmul__ = refusing(refusals.NO_AXES.format("matrix product"))
 
     def __format__(self, specification: str) -> str:
         return refusing(refusals.FORMATTING)() if specification else repr(self)
 
     def __getattr__(self, name: str) -> Any:
-        """`shape`, `ndim` and `size` too: a scalar's would not be those of the array that this stands for."""
-        if name in _OF_A_SCALAR and not stands_for_arrays.get():
-            return _OF_A_SCALAR[name]
-        reason = refusals.IN_A_LOOP if tensors_in_loop.get() else refusals.NO_AXES
-        raise refusals.MissingAttribute(reason.format(f"`{name}`"))
+        return ARRAYS.attribute(self, name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return ARRAYS.getitem(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        ARRAYS.setitem(self, key, value)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        if method != "__call__" or kwargs:
-            raise DefinitionError(f"in a formula, {ufunc.__name__} takes its operands only: no method or keyword")
-        return (NUMPY_FUNCTIONS.get(ufunc) or builtin(ufunc.__name__))(*args)
+        return ARRAYS.ufunc(ufunc, method, args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if function not in NUMPY_FUNCTIONS and tensors_in_loop.get():
-            raise DefinitionError(refusals.IN_A_LOOP.format(f"np.{function.__name__}"))
-        if function not in NUMPY_FUNCTIONS:
-            raise DefinitionError(f"np.{function.__name__} is not available in a formula, which sees one element")
-        try:
-            inspect.signature(NUMPY_FUNCTIONS[function]).bind(*args, **kwargs)
-        except TypeError as error:
-            raise DefinitionError(f"np.{function.__name__} cannot be called this way in a formula: {error}") from None
-        return NUMPY_FUNCTIONS[function](*args, **kwargs)
+        return ARRAYS.function(function, args, kwargs)
 
     def __tvmop_apply__(self, name: str, args: Any, kwargs: Any) -> Any:
         """How a loaded built-in op, which has kernels but no formula, joins a trace."""
@@ -292,7 +287,7 @@ def kind_of(operand: Any) -> promotion.Given:
     if type(operand) in (int, float):
         return type(operand)
     if np.ndim(operand) != 0:
-        raise DefinitionError("a formula can use scalars from outside, but arrays must be passed as arguments")
+        raise DefinitionError(f"a single value is needed here, not an array of shape {np.shape(operand)}")
     try:
         return dtypes.compute_type(dtypes.name_of(np.asarray(operand).dtype))
     except TypeError:

@@ -6,7 +6,20 @@ from typing import Any
 from tvmop.errors import DefinitionError
 
 BUILTINS: dict[str, Any] = {}  # the registry's definitions, by name
-NUMPY_FUNCTIONS: dict[Any, Callable[..., Any]] = {}  # what stands in for NumPy's functions that are no built-in op
+
+
+class _Arrays:
+    """What tvmop.frontend makes of the things that NumPy and Python ask of an array."""
+
+    symbolic: Callable[[Any], Any]  # of a list or one of NumPy's arrays
+    function: Callable[..., Any]  # (function, args, kwargs)
+    ufunc: Callable[..., Any]  # (ufunc, method, args, kwargs)
+    attribute: Callable[[Any, str], Any]
+    getitem: Callable[[Any, Any], Any]
+    setitem: Callable[[Any, Any, Any], None]
+
+
+ARRAYS = _Arrays()
 
 
 def builtin(name: str) -> Any:

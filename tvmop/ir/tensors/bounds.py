@@ -1,6 +1,7 @@
 """Every index is proved to be in range, refused, or checked when the op is called."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 from math import prod
 from typing import Any
 
@@ -23,19 +24,22 @@ from tvmop.ir.tensors.statements import Statement
 from tvmop.ir.tensors.tensor import Stage, Tensor
 
 _TRIALS, _LARGEST_SIZE, _MAX_POINTS = 48, 7, 1 << 20
+_LARGE = 1 << 16  # a size beyond any literal index
 
 
-def checks(outputs: Sequence[Tensor]) -> tuple[Check, ...]:
+def checks(outputs: Sequence[Tensor], *, is_strict: bool = False) -> tuple[Check, ...]:
+    """An index that seems to be out of range at every size is refused; or if this `is_strict`, at any."""
     found: dict[Tensor, Check] = {}
     stages, demand = [owner for owner in tensor.walk(outputs) if isinstance(owner.source, Stage)], Demand(outputs)
-    for owner in stages:
+    for owner in (own for own in stages if not own.source.is_bounded):
         axes = owner.source.axes
         for position, size, description, guard in _indices(owner):
             if prover.is_inside(position, size, axes, [guard.node]):
                 continue
             outside, used = _somewhere(guard & ~indices.inside(position, size), axes)
-            example = _counterexample(outside.node, used, [size for other in stages for size in other.shape])
-            if example is not None:
+            trials = list(_trials(outside.node, used, [size for other in stages for size in other.shape]))
+            example = next((sizes for sizes, fails in trials if fails), None)
+            if example and (is_strict or (all(fails for _, fails in trials) and _fails_when_large(outside.node, used))):
                 raise DefinitionError(
                     f"{owner.name}: the index {Printer().text(position)} can leave {description}, whose size is "
                     f"{Printer().text(size)}, as when {example}. Guard it with if_then_else, or fix the sizes in the "
@@ -105,22 +109,33 @@ def _indices(owner: Tensor) -> Iterator[tuple[Node, Node, str, Value]]:
         yield position, owner.shape[axis], f"axis {axis} of {owner.name}", lift(True)
 
 
-@np.errstate(divide="ignore")
-def _counterexample(outside: Node, axes: Sequence[Node], positive: Sequence[Node]) -> str | None:
-    """Small sizes at which an index is out of range whatever the data, and no tensor is empty."""
+def _trials(outside: Node, axes: Sequence[Node], positive: Sequence[Node]) -> Iterator[tuple[str, bool]]:
+    """Small sizes at which no tensor is empty, each with whether an index is then out of range whatever the data."""
     names = {axis: f" {i}" for i, axis in enumerate(axes)}
     try:
         condition = indices.expression(outside, names)
     except LookupError:
-        return None
+        return
     symbols = [node.attr for node in graph.find([outside, *positive], "size", "option")]
     involved = [node.attr for node in graph.find([outside], "size", "option")]
     for trial in np.random.default_rng(0).integers(1, _LARGEST_SIZE + 1, (_TRIALS, len(symbols))).tolist():
         values = dict(zip(symbols, trial, strict=True))
-        extents = [int(shapes.evaluate(indices.expression(extent(axis)), values)) for axis in axes]
-        sizes = [shapes.evaluate(indices.expression(size), values) for size in dict.fromkeys(positive)]
+        extents = [int(_evaluated(indices.expression(extent(axis)), values)) for axis in axes]
+        sizes = [_evaluated(indices.expression(size), values) for size in dict.fromkeys(positive)]
         if min([*extents, *sizes], default=1) > 0 and prod(extents) <= _MAX_POINTS:
             points = dict(zip(names.values(), np.indices(extents, sparse=True), strict=True))
-            if np.any(shapes.evaluate(condition, values | points)):
-                return ", ".join(f"{name}={values[name]}" for name in involved) or "it is called at all"
-    return None
+            shown = ", ".join(f"{name}={values[name]}" for name in involved) or "it is called at all"
+            yield shown, bool(np.any(_evaluated(condition, values | points)))
+
+
+def _fails_when_large(outside: Node, axes: Sequence[Node]) -> bool:
+    """At a corner of the stage, with all sizes equal. x[100] is out of range only at small ones."""
+    large = dict.fromkeys(graph.find([outside], "size", "option"), indices.size(_LARGE))
+    if not large:
+        return True
+    ends = [graph.substitute([index(0).node, (index(extent(axis)) - 1).node], large) for axis in axes]
+    corners = (large | dict(zip(axes, corner, strict=True)) for corner in product(*ends))
+    return any(graph.substitute([outside], corner)[0] is lift(True).node for corner in corners)
+
+
+_evaluated = np.errstate(divide="ignore")(shapes.evaluate)

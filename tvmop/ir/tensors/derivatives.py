@@ -11,11 +11,11 @@ from tvmop.format import dtypes
 from tvmop.format.interface import Interface, Variant, graded_outputs, gradient_dtype
 from tvmop.ir.scalars import autodiff as scalar_autodiff
 from tvmop.ir.scalars import graph
-from tvmop.ir.scalars.graph import Function
+from tvmop.ir.scalars.graph import Function, Node
 from tvmop.ir.scalars.rules import or_zero
 from tvmop.ir.tensors import autodiff, tensor
 from tvmop.ir.tensors.elementwise import elementwise_function, elementwise_program
-from tvmop.ir.tensors.program import Program, without_rules
+from tvmop.ir.tensors.program import Custom, Program, without_rules
 from tvmop.ir.tensors.tensor import Tensor
 
 Positions = tuple[int, ...]
@@ -90,7 +90,18 @@ def _gradient_of_stages(forward: Program, count: int, moving: Positions, graded:
     of_inputs, of_outputs = forward.like[: len(forward.inputs)], forward.like[len(forward.inputs) :]
     like = (*(of_outputs[k] for k in graded), *of_inputs, *(of_inputs[i] for i in moving), *of_outputs[:count])
     outputs = (*(x and gradients[x] for x in sources), *forward.outputs[:count])
-    return Program((*grads, *forward.inputs), outputs, like, forward.checks, len(moving), nonempty=forward.nonempty)
+    nonempty = tuple((_needed_by_rules([y for y, _ in pairs]) | dict(forward.nonempty)).items())
+    return Program((*grads, *forward.inputs), outputs, like, forward.checks, len(moving), nonempty=nonempty)
+
+
+def _needed_by_rules(results: Sequence[Tensor]) -> dict[Node, str]:
+    """The conditions on sizes that hand-written gradients have."""
+    sources = dict.fromkeys(owner.source for owner in tensor.walk(results) if isinstance(owner.source, Custom))
+    return {
+        graph.substitute([size], dict(custom.sizes))[0]: reason
+        for custom in sources
+        for size, reason in (custom.rule().nonempty if custom.rule else ())
+    }
 
 
 def _transposed(backward: Program, moving: int, graded: int) -> Program:

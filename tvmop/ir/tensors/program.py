@@ -173,7 +173,8 @@ def remade(
     axes, positions = (*leading, *nodes[: len(source.axes)]), (*leading, *nodes[len(source.axes) : -count])
     if count == 1:
         batch = old.batch if sizes is None else None
-        return {old: tensor.stage(old.name, shape, axes, positions, nodes[-1], source.combiner, domain, batch)}
+        parts = shape, axes, positions, nodes[-1], source.combiner, domain, batch
+        return {old: tensor.stage(old.name, *parts, is_bounded=source.is_bounded)}
     stage = tensor.standard_stage(shape, axes, positions, nodes[-count:], source.combiner, domain)
     results, batches = tensor.siblings(old), source.batches if sizes is None else [stage.domain] * count
     return dict(zip(results, tensor.results_of(stage, shape, [own.name for own in results], batches), strict=True))

@@ -12,11 +12,13 @@ from tvm import tirx
 from tvmop.errors import DefinitionError
 from tvmop.format import dtypes
 from tvmop.ir.scalars import graph, indices
+from tvmop.ir.scalars.graph import Function, Node
 from tvmop.ir.scalars.indices import index
 from tvmop.ir.scalars.numbers import Number
 from tvmop.ir.scalars.value import Value, kind_of, lift, promote, where
 from tvmop.ir.scalars.vocabulary import BUILTINS, builtin
 from tvmop.ir.tensors.combiners import COMBINE, identity
+from tvmop.ir.tensors.folds import Fold
 
 
 def _truncated(a: Value, b: Value) -> Value:
@@ -171,17 +173,46 @@ class Reader:
         step = reducer.result[k]
         combiner = _combiner(step, reducer.lhs[k], reducer.rhs[k])
         if combiner is None:
-            raise DefinitionError("a reduction must be a sum, product, max or min; for others use tvmop.routine")
+            return self._fold(expression)
         source = self.read(expression.source[k])
         if source.node.dtype == "bool" and type(step).__name__ in ("Add", "Mul"):  # they are counted, as in np.sum
             source = lift(source, "int64")
         term = where(self.read(expression.condition), source, identity(combiner, source.node.dtype)).node
+        term, *axes = self._over_axes(expression, term)
+        node = graph.make("reduce", term.dtype, term, *axes, attr=combiner) if axes else term
+        result = Value(node, weak=source.weak, half=source.half)
+        return COMBINE[combiner](self.read(expression.init[k]), result) if expression.init else result
+
+    def _over_axes(self, expression: Any, term: Node) -> list[Node]:
+        """The term, and then the axes that it is reduced over. Each starts at 0."""
         axes: list[Any] = []
         for variable in reversed(expression.axis):
             axis = indices.new_axis(self.read(variable.dom.extent))
             position = (index(axis) + self.read(variable.dom.min)).node
             term, *axes = graph.substitute([term, *axes], {self.read(variable).node: position})
             axes.insert(0, axis)
-        node = graph.make("reduce", term.dtype, term, *axes, attr=combiner) if axes else term
-        result = Value(node, weak=source.weak, half=source.half)
-        return COMBINE[combiner](self.read(expression.init[k]), result) if expression.init else result
+        return [term, *axes]
+
+    def _fold(self, expression: Any) -> Value:
+        """Any other reducer, with any number of values."""
+        reducer, sources = expression.combiner, [self.read(own) for own in expression.source]
+        if expression.init:
+            raise DefinitionError("a te.comm_reducer that is not a sum, product, max or min takes no `init`")
+        types = [source.node.dtype for source in sources]
+        *variables, counts = map(Value, graph.parameters([*types, *types, "bool"]))
+        for variable, value in zip([*reducer.lhs, *reducer.rhs], variables, strict=True):
+            self.bind(variable, value)
+        joined = (lift(self.read(result), dtype) for result, dtype in zip(reducer.result, types, strict=True))
+        step = Function(
+            (*types, *types, "bool"), tuple(where(counts, *pair).node for pair in zip(joined, variables, strict=False))
+        )
+        if graph.find(step.outputs, "load", "size", "option", "unbound"):
+            raise DefinitionError(
+                "a te.comm_reducer can use only its own arguments: pass anything else as another value"
+            )
+        start = tuple(
+            lift(self.read(own), dtype).node for own, dtype in zip(reducer.identity_element, types, strict=True)
+        )
+        terms = graph.make("terms", graph.TUPLE, *(x.node for x in sources), lift(self.read(expression.condition)).node)
+        whole = graph.make("fold", graph.TUPLE, *self._over_axes(expression, terms), attr=Fold(step, start))
+        return Value(graph.items(whole, types)[expression.value_index], half=sources[expression.value_index].half)

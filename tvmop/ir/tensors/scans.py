@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tvmop.ir.scalars.indices import index, new_axis
@@ -54,13 +55,29 @@ def scan(
     return source.outputs[0]
 
 
+def _changes(owner: Tensor, point: Sequence[Value], dimension: int) -> Value:
+    """Whether an element differs from the one before it. NaNs are alike."""
+    dimension %= owner.ndim
+    now, before = owner[point], owner[(*point[:dimension], point[dimension] - 1, *point[dimension + 1 :])]
+    return where(point[dimension] > 0, (now != before) & ((now == now) | (before == before)), True)
+
+
+def _shared_runs(name: str, a: Tensor, b: Tensor, dimension: int) -> Tensor:
+    """It changes wherever either of two tensors does."""
+    starts = tensor.compute(a.shape, lambda *i: (_changes(a, i, dimension) | _changes(b, i, dimension)).astype("int64"))
+    return scan(name, "sum", starts, dimension)
+
+
 def gradient(owner: Tensor, grad: Tensor) -> Tensor:
     """Of a scan's first operand. The elements that tie for a running maximum share each of its gradients evenly."""
     own, name = owner.source, f"d_{owner.name}"
     values, *runs = own.operands
 
+    within = next(iter(runs), None)
+    if own.running != "sum":
+        within = _shared_runs(name, owner, runs[0], own.dimension) if runs else owner
+
     def summed(terms: Tensor, *, is_reversed: bool) -> Tensor:
-        within = owner if own.running != "sum" else next(iter(runs), None)
         return scan(name, "sum", terms, own.dimension, is_reversed=is_reversed, runs=within)
 
     if own.running == "sum":

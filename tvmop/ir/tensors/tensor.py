@@ -25,7 +25,8 @@ from tvmop.ir.scalars import graph, indices
 from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.indices import axes_in, extent, index, new_axis, nodes_of
 from tvmop.ir.scalars.scopes import stands_for_arrays
-from tvmop.ir.scalars.value import Value, lift, native
+from tvmop.ir.scalars.value import Value, is_plain_array, lift, native
+from tvmop.ir.scalars.vocabulary import ARRAYS
 from tvmop.ir.tensors.triangles import as_rectangle
 
 Batch = frozenset[int]
@@ -57,6 +58,7 @@ class Stage:
     scatters: bool  # if not, `indices` are the first axes, and span the tensor
     domain: Batch
     batches: tuple[Batch, ...] = ()  # those of its tensors, if it has several
+    is_bounded: bool = False  # whether its indices are in range by construction, and so need no proof or check
 
     @property
     def value(self) -> Node:
@@ -110,8 +112,8 @@ class Tensor:
         positions = positions if isinstance(positions, tuple | list) else (positions,)
         if len(positions) != self.ndim or any(isinstance(p, slice) or p is None or p is ... for p in positions):
             raise DefinitionError(
-                f"{self.name} has shape {indices.show_shape(self.shape)}, and can be indexed only with one integer for "
-                "each axis: for a row or a slice, write a te.compute"
+                f"{self.name} has shape {indices.show_shape(self.shape)}. With the index of a te.compute or of a loop, "
+                "it takes one integer for each axis: slice it beforehand"
             )
         return Value(graph.make("load", self.dtype, *nodes_of(positions), attr=self))
 
@@ -150,6 +152,8 @@ def as_tensor(operand: Any) -> Tensor:
         return operand if isinstance(operand, Tensor) else operand.__tvmop_tensor__()
     if stands_for_arrays.get():
         raise DefinitionError(_NEEDS_SIGNATURE)
+    if is_plain_array(operand):
+        return as_tensor(ARRAYS.symbolic(operand))
     return define("scalar", (), lift(operand).node)
 
 
@@ -157,6 +161,8 @@ def model_of(operand: Any) -> Value:
     """A value with the dtype of a tensor's elements, which knows whether `astype` asked for that."""
     if hasattr(type(operand), "__tvmop_model__"):
         return operand.__tvmop_model__()
+    if is_plain_array(operand):
+        return model_of(ARRAYS.symbolic(operand))
     value = lift(0, operand.dtype) if isinstance(operand, Tensor) else native(operand)
     return value if type(value) is Value else lift(value)
 
@@ -215,9 +221,12 @@ def stage(
     combiner: str | None = "sum",
     domain: Batch = frozenset(),
     batch: Batch | None = None,
+    *,
+    is_bounded: bool = False,
 ) -> Tensor:
     """The tensor of a stage with one value; or if that only copies another tensor, the other."""
     source = standard_stage(shape, axes, positions, [value], combiner, domain)
+    source = replace(source, is_bounded=True) if is_bounded else source
     value, batch = source.value, source.domain if batch is None else batch
     if (
         source.combiner is None
@@ -264,20 +273,20 @@ def rebatched(tensor: Tensor, domain: Batch, batch: Batch) -> Tensor:
     if tensor.batch == domain == batch:
         return tensor
     if isinstance(own, Stage) and own.combiner in (None, "sum") and own.domain == tensor.batch:
-        value = own.values[tensor.position]
-        return stage(tensor.name, tensor.shape, own.axes, own.indices, value, own.combiner, domain, batch)
+        parts = own.axes, own.indices, own.values[tensor.position], own.combiner
+        return stage(tensor.name, tensor.shape, *parts, domain, batch, is_bounded=own.is_bounded)
     axes = list(map(new_axis, tensor.shape))
     return stage(tensor.name, tensor.shape, axes, axes, tensor[axes].node, None, domain, batch)
 
 
-def define(name: str, axes: Sequence[Node], value: Node) -> Tensor:
+def define(name: str, axes: Sequence[Node], value: Node, *, is_bounded: bool = False) -> Tensor:
     """The tensor that has `value` at each point of `axes`."""
     shape = tuple(map(extent, axes))
     if value.op == "reduce":
-        return _reduction(name, axes, value, separate_reductions(name, value.args))
+        return _reduction(name, axes, value, separate_reductions(name, value.args), is_bounded)
     (value,) = separate_reductions(name, [value])
     require_closed(name, [*shape, value], axes)
-    return stage(name, shape, axes, axes, value)
+    return stage(name, shape, axes, axes, value, is_bounded=is_bounded)
 
 
 def separate_reductions(name: str, roots: Sequence[Node]) -> tuple[Node, ...]:
@@ -290,11 +299,11 @@ def separate_reductions(name: str, roots: Sequence[Node]) -> tuple[Node, ...]:
     return graph.rewrite(roots, rule)
 
 
-def _reduction(name: str, kept: Sequence[Node], node: Node, args: Sequence[Node]) -> Tensor:
+def _reduction(name: str, kept: Sequence[Node], node: Node, args: Sequence[Node], is_bounded: bool = False) -> Tensor:
     value, axes = as_rectangle(name, node.attr, args[0], [*kept, *args[1:]])  # a kept axis can be an outer reduction's
     require_closed(name, [*axes, value], axes)
     kept = axes[: len(kept)]
-    return stage(name, tuple(map(extent, kept)), axes, kept, value, node.attr)
+    return stage(name, tuple(map(extent, kept)), axes, kept, value, node.attr, is_bounded=is_bounded)
 
 
 def require_closed(name: str, nodes: Sequence[Node], axes: Sequence[Node], *, is_routine: bool = False) -> None:

@@ -182,7 +182,8 @@ class Binding:
         """Input or (counting on) output number `position`."""
         for size, reason in program.nonempty:
             if self.evaluate(size) <= 0:
-                raise ValueError(f"{self.name}: with the shapes {self.listed}, {reason}")
+                error = IndexError if reason.startswith(shapes.OUT_OF_RANGE) else ValueError
+                raise error(f"{self.name}: with the shapes {self.listed}, {reason}")
         like, count = program.like[position], len(self.arguments)
         if 0 <= like < count:
             return self.arguments[like]  # type: ignore[return-value]

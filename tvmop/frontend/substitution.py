@@ -1,0 +1,211 @@
+"""Runs a copy of a user's function, which sees stand-ins for modules, functions and arrays from outside it.
+
+NumPy calls no hook for np.zeros(n) or table[k], SciPy calls none at all, and `len` must give an int. So the copy has
+globals and a closure of its own, and so does each helper that it reaches. The originals, and other threads, see no change.
+"""
+
+from __future__ import annotations
+
+import builtins
+import dis
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache, partial, update_wrapper
+from itertools import pairwise
+from types import CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from tvmop.frontend.arrays import known
+from tvmop.frontend.lowerings import distributions, table
+from tvmop.ir.scalars.scopes import COPY_MARK, setting
+
+_LIBRARIES = ("numpy", "scipy", "math")
+_LEFT_ALONE = frozenset({*sys.stdlib_module_names, "tvm", "tvm_ffi", "tvmop", "ml_dtypes"} - {*_LIBRARIES})
+_PLAIN = (int, float, complex, str, bytes, type(None), type, np.generic, np.ndarray, np.dtype, range, known.Known)
+_TAKING_FUNCTIONS = ("scipy.apply_where", "scipy._lazyselect")  # which may hold symbolic values
+_CALLED, _COMPARED = "called", "compared"
+
+
+def _package(item: Any) -> str:
+    name = item.__name__ if isinstance(item, ModuleType) else getattr(item, "__module__", None)
+    return str(name).partition(".")[0]
+
+
+class Substitution:
+    """Each thing has one stand-in, so that `is` and `==` between them still work."""
+
+    def __init__(self, home: str) -> None:
+        self._home = home  # the package of the definition
+        self._stand_ins: dict[int, tuple[Any, Any]] = {}  # by id, each after its original, which keeps that in use
+        self._handed_out: set[int] = set()  # the originals whose stand-ins have been taken as values
+        self._writers: list[_Globals] = []
+        self._copies: dict[FunctionType, FunctionType] = {}
+        self.builtins = vars(builtins) | {"__import__": lambda *args: self(__import__(*args))}
+
+    def __call__(self, item: Any) -> Any:
+        self._handed_out.add(id(item))
+        return self._of(item)
+
+    def loaded(self, item: Any, reader: FrameType) -> Any:
+        """What a name stands for at the instruction that reads it. `float` is a function only where it is called."""
+        use = _uses(reader.f_code).get(reader.f_lasti)
+        if use == _COMPARED and id(item) not in self._handed_out:
+            return item
+        if use == _CALLED and inspect.isclass(item) | inspect.isbuiltin(item) and table.name_of(item) in table.TABLE:
+            return partial(self._call, item)
+        return self._of(item) if use == _CALLED else self(item)
+
+    def _of(self, item: Any) -> Any:
+        if id(item) not in self._stand_ins:
+            self._stand_ins[id(item)] = item, self._made(item)
+        return self._stand_ins[id(item)][1]
+
+    def _made(self, item: Any) -> Any:
+        kind = type(item)
+        if kind is np.ndarray:
+            return known.Known(item, is_outside=True) if item.dtype.kind in "biufV" else item
+        if kind is tuple:
+            parts = tuple(map(self, item))
+            return item if all(new is old for new, old in zip(parts, item, strict=True)) else parts
+        if kind is MethodType:
+            owner = self(item.__self__)
+            return MethodType(self(item.__func__), owner) if owner is item.__self__ else getattr(owner, item.__name__)
+        if kind is partial:
+            return partial(self(item.func), *map(self, item.args), **{k: self(v) for k, v in item.keywords.items()})
+        if distributions.is_distribution(item):
+            return distributions.stand_in(item, self)
+        if kind is ModuleType:
+            return item if _package(item) in _LEFT_ALONE else _Module(item, self)
+        is_numpys = kind is type(np.sum)
+        if not (is_numpys or kind is FunctionType or inspect.isbuiltin(item)) or _package(item) in _LEFT_ALONE:
+            return item
+        if kind is FunctionType and _package(item) == self._home:
+            return self.copy(item)
+        return item if _package(item) == "None" and kind is not FunctionType else self._wrapped(item)
+
+    def _wrapped(self, function: Any) -> Any:
+        def stand_in(*args: Any, **kwargs: Any) -> Any:
+            return self._call(function, *args, **kwargs)
+
+        if type(function) is FunctionType:  # te.compute asks for the number of its parameters
+            stand_in.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
+        return update_wrapper(stand_in, function)
+
+    def _call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """On plain arguments, a function from elsewhere runs as it is."""
+        is_users = type(function) is FunctionType and _package(function) not in _LIBRARIES
+        if is_users and not all(issubclass(type(leaf), _PLAIN) for leaf in known.leaves((args, kwargs))):
+            return self.copy(function)(*args, **kwargs)
+        if table.name_of(function) in _TAKING_FUNCTIONS:
+            return table.call(function, args, kwargs)
+        found = known.called(function, partial(self._on_symbolic, function), args, kwargs)
+        return self(found) if callable(found) else found
+
+    def _on_symbolic(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        name, source = table.name_of(function), inspect.unwrap(function)
+        is_private = function.__name__.startswith("_")
+        if name in table.TABLE or (_package(function) in ("numpy", "math") and not is_private):
+            return table.call(function, args, kwargs)
+        if type(source) is not FunctionType:
+            return function(*args, **kwargs)
+        if is_private or _package(function) != "scipy":
+            return self.copy(function if type(function) is FunctionType else source)(*args, **kwargs)
+        try:
+            return self.copy(source)(*args, **kwargs)
+        except Exception as error:
+            raise table.missing(name) from error
+
+    def copy(self, function: FunctionType) -> FunctionType:
+        if function in self._copies:
+            return self._copies[function]
+        code, namespace = function.__code__, _Globals(function.__globals__, self)
+        closure = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        own = {name: CellType() for name, cell in closure.items() if _needs_stand_in(cell, name, code)}
+        twin = FunctionType(code, namespace, closure=tuple((closure | own).values()))
+        self._copies[function] = twin  # first, since its closure may hold it
+        for name, cell in own.items():
+            cell.cell_contents = self(closure[name].cell_contents)
+        twin.__defaults__, twin.__dict__ = self(function.__defaults__), function.__dict__
+        twin.__kwdefaults__ = {name: self(default) for name, default in (function.__kwdefaults__ or {}).items()}
+        twin.__name__, twin.__qualname__ = function.__name__, function.__qualname__
+        if _stored(code, "STORE_GLOBAL"):
+            self._writers.append(namespace)
+        return twin
+
+    def write_back(self) -> None:
+        """What the copies have assigned under `global`."""
+        for namespace in self._writers:
+            for name in namespace.keys() - namespace.fixed:
+                namespace.real[name] = known.resolved(namespace.pop(name))
+
+
+class _Globals(dict[str, Any]):
+    """Python looks up a subclass of dict by its methods."""
+
+    def __init__(self, real: dict[str, Any], substitution: Substitution) -> None:
+        own = {name: real[name] for name in ("__name__", "__package__", "__spec__", "__file__") if name in real}
+        super().__init__(own | {"__builtins__": substitution.builtins, COPY_MARK: True})
+        self.real, self.substitution, self.fixed = real, substitution, set(self)
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or name in self.real
+
+    def __missing__(self, name: str) -> Any:
+        self.substitution.write_back()
+        found = self.real[name] if name in self.real else self.substitution.builtins[name]
+        return self.substitution.loaded(found, sys._getframe(1))
+
+
+class _Module(ModuleType):
+    def __init__(self, real: ModuleType, substitution: Substitution) -> None:
+        super().__init__(real.__name__)
+        vars(self).update(_real=real, _substitution=substitution)
+
+    def __getattr__(self, name: str) -> Any:
+        return self._substitution.loaded(getattr(self._real, name), sys._getframe(1))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._real, name, value)
+
+
+def _needs_stand_in(cell: CellType, name: str, code: CodeType) -> bool:
+    """Any other variable keeps its cell, and so sees and makes assignments under `nonlocal`."""
+    try:
+        item = cell.cell_contents
+    except ValueError:  # it has no value yet
+        return False
+    is_replaced = callable(item) or type(item) in (np.ndarray, tuple, ModuleType) or distributions.is_distribution(item)
+    return is_replaced and name not in _stored(code, "STORE_DEREF")
+
+
+@lru_cache(maxsize=1 << 10)
+def _stored(code: CodeType, operation: str) -> frozenset[str]:
+    own = (step.argval for step in dis.get_instructions(code) if step.opname == operation)
+    return frozenset(own).union(*(_stored(inner, operation) for inner in code.co_consts if isinstance(inner, CodeType)))
+
+
+@lru_cache(maxsize=1 << 10)
+def _uses(code: CodeType) -> dict[int, str]:
+    """The offsets of the instructions that load something to call it, or to compare it by `is`."""
+    found = {}
+    for step, following in pairwise(dis.get_instructions(code)):
+        if following.opname == "PUSH_NULL" or (step.opname in ("LOAD_GLOBAL", "LOAD_ATTR") and (step.arg or 0) & 1):
+            found[step.offset] = _CALLED
+        elif following.opname == "IS_OP":
+            found[step.offset] = _COMPARED
+    return found
+
+
+@contextmanager
+def substituting(function: Callable[..., Any]) -> Iterator[Callable[..., Any]]:
+    """Yields what to call in its place."""
+    own = Substitution(_package(function))
+    with setting(table.copying, own.copy):
+        try:
+            yield own(function)
+        finally:
+            own.write_back()
