@@ -1,14 +1,18 @@
 """Exponentials, logarithms, powers and roots."""
 
 import math
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from tvmop.ir.scalars.value import Value, rare, where
+from tvmop.ir.scalars.vocabulary import BUILTINS
 from tvmop.registry.declare import FLOATS, NUMBERS, SPECIAL, helper, op
 from tvmop.registry.slopes import chained, derivative, fading
 from tvmop.vmath import bits, exponential, logarithm
 from tvmop.vmath import power as powers
+from tvmop.vmath.bits import like
 
 
 @op(FLOATS, lambda g, y, x: g * y)
@@ -117,6 +121,24 @@ def _power_gradient(g: Value, _: Value, x: Value, y: Value) -> tuple[Value, Valu
 def power(x: Value, y: Value) -> Value:
     """x**y. The gradient in x is 0 where y is 0, and that in y is 0 where x is 0 and y is not negative."""
     return powers.power(x, y) if x.is_float else powers.integer_power(x, y)
+
+
+@cache
+def constant_power(exponent: float) -> Any:
+    """x**exponent for a small multiple of 1/2, which needs no logarithm."""
+
+    def gradient(g: Value, y: Value, x: Value) -> Value:
+        return chained(g, rare(~powers.is_moderate(x, exponent), base_slope(x, like(x, exponent)), exponent * y / x))
+
+    @helper(gradient)
+    def small_power(x: Value) -> Value:
+        general = powers.power(x, like(x, exponent))
+        return rare(~powers.is_moderate(x, exponent), general, powers.by_squaring(x, exponent))
+
+    return small_power
+
+
+BUILTINS["constant_power"] = constant_power
 
 
 @op(FLOATS)

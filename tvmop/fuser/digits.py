@@ -1,9 +1,10 @@
-"""An axis that is divided, as in a reshape or a rotation, becomes one for the quotient and one for the remainder."""
+"""An axis that is divided, as in a reshape, a rotation or a join, becomes one for quotient and one for remainder."""
 
 from collections.abc import Sequence
 from math import gcd
 
 from tvmop.fuser.measures import steps
+from tvmop.fuser.unrolling import TINY
 from tvmop.ir.scalars import graph, indices
 from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.indices import extent, index, new_axis, typical
@@ -45,6 +46,20 @@ def _radices(nodes: Sequence[Node]) -> list[tuple[Node, Node]]:
                 found += [(axis, divisor)] * (factor == 1 and extent(axis) is not divisor)
             elif 1 < (period := int(divisor.value) // gcd(int(divisor.value), factor)) < steps(axis):
                 found.append((axis, indices.size(period)))
+    return found + _equal_parts(nodes)
+
+
+def _equal_parts(nodes: Sequence[Node]) -> list[tuple[Node, Node]]:
+    """Each axis that a test cuts at the end of the first of a few equal parts, as joining halves does."""
+    found = []
+    for test in graph.find(nodes, "lt"):
+        low, high = test.args
+        if not (is_index(low) and is_index(high)):
+            continue
+        axis, cut = (low, high) if low.op == "axis" else (high, (index(low) + 1).node)
+        if axis.op == "axis" and not indices.axes_in([cut]):
+            count = Algebra().exact_quotient(extent(axis), cut)
+            found += [(axis, cut)] * (count is not None and 1 < (indices.literal(count) or 0) <= TINY < typical(cut))
     return found
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tvmop.fuser.measures import Scale, elements, points, work
+from tvmop.fuser.measures import Scale, byte_count, elements, points, work
 from tvmop.fuser.unrolling import is_tiny
 from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.indices import axes_in, typical
@@ -10,12 +10,15 @@ from tvmop.ir.tensors import tensor
 from tvmop.ir.tensors.tensor import Stage, Tensor
 
 _CHEAP = 8  # operations, which take about as long as a store and a load
+_TRIVIAL, _MOST_SITES = 4, 9  # one product, say, at each point of a stencil
+_BEYOND_CACHE = 1 << 19  # bytes
 _LONG_ROW = 256  # elements
 
 
 def repeats(scale: Scale, owner: Tensor, sites: Sequence[tuple[Stage, Node]]) -> bool:
     """See tvmop.ir.tensors.fusion.Repeats. Steps of a tiny axis will be written out, and so share their work."""
-    if not scale.is_oversized(owner):
+    is_trivial = len(sites) <= _MOST_SITES and work(owner.source.values) <= _TRIVIAL
+    if not (scale.is_oversized(owner) or (is_trivial and byte_count(owner) >= _BEYOND_CACHE)):
         return False
     for reader, load in sites:
         used = axes_in(load.args)

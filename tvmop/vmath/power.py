@@ -20,7 +20,7 @@ from tvmop.vmath.bits import (
     shift_right,
     sqrt,
 )  # fmt: skip
-from tvmop.vmath.doubleword import residual, two_product, two_sum
+from tvmop.vmath.doubleword import residual, two_product, two_sum, widen
 from tvmop.vmath.exponential import exp_of
 from tvmop.vmath.logarithm import decompose, precise_log, with_edges
 from tvmop.vmath.polynomials import polynomial
@@ -37,6 +37,27 @@ def power(x: Value, y: Value) -> Value:
     undefined = (x != x) | (y != y) | (is_positive_finite(-x) & ~whole)
     edge = where((x == 1) | (y == 0), 1, where(undefined, np.nan, edge))
     return rare(~(is_positive_finite(x) & is_finite(y)), edge, usual)
+
+
+def is_moderate(x: Value, exponent: float) -> Value:
+    """Whether `by_squaring` takes it, and neither the power nor its slope comes near the ends of the range."""
+    limit = 2.0 ** ((np.finfo(x.dtype).maxexp - 18) // (abs(exponent) + 1))
+    size = abs(x) if exponent % 1 == 0 else x
+    return (size > 1 / limit) & (size < limit)
+
+
+def by_squaring(x: Value, exponent: float) -> Value:
+    """For a multiple of 1/2. Products are in double words, so only a root and the result are rounded."""
+    whole, found = int(abs(exponent)), widen(x)
+    for bit in f"{whole:b}"[1:]:
+        found = two_product(x, x) if found.high is x else found * found
+        found = found * x if bit == "1" else found
+    if exponent % 1:
+        found = widen(sqrt(x)) if not whole else two_product(x, sqrt(x)) if whole == 1 else found * sqrt(x)
+    if exponent > 0 or not whole:
+        return found.rounded() if exponent > 0 else 1 / found.high
+    inverse = 1 / found.high
+    return fma(inverse, fma(-found.low, inverse, residual(1, inverse, found.high)), inverse)
 
 
 def base_slope(x: Value, y: Value) -> Value:

@@ -69,7 +69,7 @@ class Masked(NamedTuple):
 
 def getitem(x: Array, key: Any) -> Any:
     parts = _parts(key)
-    if len(parts) == x.ndim and all(map(is_integer, parts)):
+    if len(parts) == x.ndim and all(map(is_integer, parts)) and not any(map(_is_truth_value, parts)):
         return element(x, parts)
     match resolved(x, key):
         case Masked(source, mask, place):
@@ -126,6 +126,10 @@ def is_integer(part: Any) -> bool:
     return not (tensor.is_tensor(part) and part.ndim)
 
 
+def _is_truth_value(part: Any) -> bool:
+    return is_integer(part) and (type(part) is bool or getattr(native(part), "dtype", None) == np.dtype(bool))
+
+
 def resolved(x: Array, key: Any) -> Array | Gather | Masked:
     """The elements that a key stands for. Without arrays in it, that is a view."""
     if is_per_element(key):
@@ -133,6 +137,8 @@ def resolved(x: Array, key: Any) -> Array | Gather | Masked:
             "with the index of a te.compute or of a loop, an array gives only single elements, and takes no assignment: "
             "write x[i, j], and slice x beforehand"
         )
+    if _is_truth_value(key):
+        return resolved(x[None], array(key)[None] if is_symbolic(key) else [bool(key)])
     parts = list(map(_standard, _parts(key)))
     is_advanced = [not (part is None or part is ... or isinstance(part, slice)) for part in parts]
     first = is_advanced.index(True) if any(is_advanced) else 0
@@ -180,8 +186,8 @@ def _standard(part: Any) -> Any:
     if part is None or part is ... or isinstance(part, slice):
         return part
     if is_integer(part):
-        if isinstance(part, bool) or getattr(native(part), "dtype", None) == np.dtype(bool):
-            raise DefinitionError("a single truth value cannot index an array here: use np.where")
+        if _is_truth_value(part):
+            raise DefinitionError("a single truth value can index an array only by itself")
         return sizes.integer(part)
     if not is_symbolic(part) and not (isinstance(part, list | tuple) and any(map(is_symbolic, part))):
         part = np.asarray(part) if np.size(part) else np.asarray(part, np.int64)

@@ -23,7 +23,7 @@ from tvmop.frontend.arrays.elements import (
     tabulated,
 )
 from tvmop.frontend.lowerings.elementwise import looked_up
-from tvmop.frontend.lowerings.shapes import along, diagonal, expand_dims, ravel
+from tvmop.frontend.lowerings.shapes import along, diagonal, expand_dims, ravel, with_axis
 from tvmop.frontend.lowerings.table import borrow, lowers
 from tvmop.ir.scalars import indices
 from tvmop.ir.scalars.indices import greatest, index, least
@@ -102,8 +102,8 @@ def _tile(A: Any, reps: Any) -> Array:
 
 @lowers("np.repeat")
 def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Array:
-    x = ravel(a) if axis is None else array(a)
-    old, axis = sizes_of(x), normalize_axis_index(axis or 0, x.ndim)
+    x, axis = with_axis(a, axis)
+    old = sizes_of(x)
     if np.ndim(repeats) and is_symbolic(repeats):
         raise DefinitionError("the counts cannot come from data: index with np.searchsorted(np.cumsum(counts), ...)")
     if np.ndim(repeats) and len(repeats) != 1:
@@ -231,8 +231,7 @@ def take(a: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> 
     if stands_for_arrays.get():
         table = np.ravel(a) if axis is None else np.asarray(a)
         return looked_up(table, _MODES[mode](indices, len(table)))
-    x = ravel(a) if axis is None else array(a)
-    axis = normalize_axis_index(axis or 0, x.ndim)
+    x, axis = with_axis(a, axis)
     return x[along(axis, _MODES[mode](array(indices)[None], shape_of(x)[axis]))][along(axis, 0)].copy()
 
 
@@ -249,5 +248,5 @@ def along_axis_key(x: Array, positions: Array, axis: int) -> tuple[Array, ...]:
 
 @lowers("np.take_along_axis")
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
-    x = ravel(arr) if axis is None else array(arr)
-    return x[along_axis_key(x, array(indices), axis or 0)]
+    x, axis = with_axis(arr, axis)
+    return x[along_axis_key(x, array(indices), axis)]

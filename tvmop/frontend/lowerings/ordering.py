@@ -1,10 +1,11 @@
 """Sorting and searching. Ties keep their order, and NaN comes last."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from tvmop.errors import DefinitionError
 from tvmop.format import dtypes
@@ -24,7 +25,7 @@ from tvmop.frontend.arrays.elements import (
 from tvmop.frontend.lowerings import reductions
 from tvmop.frontend.lowerings.creation import arange, as_array
 from tvmop.frontend.lowerings.joining import replaced, take
-from tvmop.frontend.lowerings.shapes import expand_dims, moveaxis, ravel, reshape
+from tvmop.frontend.lowerings.shapes import expand_dims, moveaxis, reshape, with_axis
 from tvmop.frontend.lowerings.table import lowers
 from tvmop.ir.scalars.indices import bounded, digits, greatest, index, least, product
 from tvmop.ir.scalars.value import Value, elementwise, lift, where
@@ -34,19 +35,14 @@ from tvmop.ir.tensors.tensor import as_tensor
 _POSITIONS = lift(0)  # a model of their dtype
 
 
-def _flat_unless(axis: int | None, a: Any) -> tuple[Array, int]:
-    x = ravel(a) if axis is None else array(a)
-    return x, normalize_axis_index(axis or 0, x.ndim)
-
-
 def _first_extreme(extreme: Any, a: Any, axis: int | None, keepdims: bool, *, skips_nan: bool = False) -> Array:
-    x, d = _flat_unless(axis, a)
+    x, d = with_axis(a, axis)
     best, length = extreme(x, d, keepdims=True), shape_of(x)[d]
     if skips_nan:
         best = reductions.requiring(best, best == best, "all the elements are NaN")
     wins = (x == best) if skips_nan else (x == best) | (x != x)
     found = np.min(np.where(wins, arange(length)[(..., *[None] * (x.ndim - 1 - d))], length - 1), d)
-    return expand_dims(found, range(np.ndim(a)) if axis is None else d) if keepdims else found
+    return expand_dims(found, range(np.ndim(a)) if axis is None or not np.ndim(a) else d) if keepdims else found
 
 
 @lowers("np.argmax")
@@ -92,7 +88,7 @@ def _key(value: Value, descending: bool) -> Value:
 
 @lowers("np.argsort")
 def argsort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None, descending: bool = False) -> Array:
-    x, d = _flat_unless(axis, a)
+    x, d = with_axis(a, axis)
     keys = moveaxis(elementwise(lambda value: _key(value, bool(descending)))(x), d, -1)
     return moveaxis(holding(ordering.sorting_order(as_tensor(keys)), _POSITIONS), -1, d).copy()
 
@@ -104,12 +100,12 @@ def _picked(x: Array, positions: Array, axis: int) -> Array:
 
 @lowers("np.sort")
 def sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None, descending: bool = False) -> Array:
-    x, d = _flat_unless(axis, a)
+    x, d = with_axis(a, axis)
     return _picked(x, argsort(x, d, descending=descending), d)
 
 
 def _require_places(a: Any, kth: Any, axis: int | None) -> None:
-    x, d = _flat_unless(axis, a)
+    x, d = with_axis(a, axis)
     for place in map(sizes.in_advance, sizes.listed(kth)):
         conditions.require((place < sizes_of(x)[d]) & (place >= -sizes_of(x)[d]), "kth must be a position in the axis")
 
@@ -133,7 +129,7 @@ def top_k(
 ) -> tuple[Array, Array]:  # noqa: A002
     if mode not in ("largest", "smallest"):
         raise DefinitionError(f"mode must be 'largest' or 'smallest', not {mode!r}")
-    (x, d), count = _flat_unless(axis, a), sizes.size(k)
+    (x, d), count = with_axis(a, axis), sizes.size(k)
     conditions.require(count <= sizes_of(x)[d], "k must be at most the size of the axis")
     order = argsort(x, d, descending=mode == "largest")
     positions = tabulated("top_k", replaced(sizes_of(x), d, count), lambda *point: at(order, point))
@@ -142,6 +138,13 @@ def top_k(
 
 @lowers("np.quantile")
 def _quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+    def from_nearer_end(low: Array, high: Array, share: Array) -> Array:
+        return np.where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
+
+    return _between_ranks(a, q, axis, keepdims, from_nearer_end)
+
+
+def _between_ranks(a: Any, q: Any, axis: Any, keepdims: bool, interpolate: Callable[..., Array]) -> Array:
     x = array(a)
     chosen = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
     rows = moveaxis(x if x.dtype.kind in "fV" else x.astype(float), chosen, range(len(chosen)))
@@ -150,12 +153,21 @@ def _quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Ar
     place = (
         reductions.requiring(fractions, (fractions >= 0) & (fractions <= 1), "a quantile must be from 0 to 1") * last
     )
-    below = np.floor(place).astype(int)
-    low, high = take(rows, below, 0), take(rows, np.minimum(below + 1, last), 0)
+    below, count = np.floor(place).astype(int), sizes_of(rows)[0]
+
+    def ranked(ranks: Array) -> Array:
+        """NaN if there is nothing to rank, or there is a NaN."""
+
+        def element(*point: Value) -> Value:
+            own, largest = (at(rows, (rank, *point[ranks.ndim :])) for rank in (at(ranks, point[: ranks.ndim]), count - 1))
+            return where((count > 0) & (largest == largest), own, np.nan)
+
+        return tabulated("ranked", [*sizes_of(ranks), *sizes_of(rows)[1:]], element)
+
+    low, high = ranked(below), ranked(np.minimum(below + 1, last))
     share = (place - below)[(..., *[None] * (rows.ndim - 1))]
     share = share.astype(rows.dtype) if type(q) in (int, float) else share
-    found = np.where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
-    found = np.where(np.isnan(rows[-1]), np.nan, found)
+    found = interpolate(low, high, share)
     return expand_dims(found, [fractions.ndim + d for d in chosen]) if keepdims else found
 
 
@@ -239,7 +251,7 @@ def _or_none(optional: Any, present: Any) -> list[Any]:
 
 @lowers("np.median")
 def _median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return _quantile(a, 0.5, axis, keepdims=keepdims)
+    return _between_ranks(a, 0.5, axis, keepdims, lambda low, high, share: np.where(share == 0, low, (low + high) / 2))
 
 
 @lowers("np.isin")

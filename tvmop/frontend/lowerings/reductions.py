@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import wraps
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from tvmop.errors import DefinitionError
 from tvmop.frontend.arrays import sizes
@@ -23,7 +23,7 @@ from tvmop.frontend.arrays.elements import (
 )
 from tvmop.frontend.arrays.selections import Selection
 from tvmop.frontend.lowerings.joining import concatenate
-from tvmop.frontend.lowerings.shapes import along, expand_dims, moveaxis, ravel
+from tvmop.frontend.lowerings.shapes import along, expand_dims, moveaxis, with_axis
 from tvmop.frontend.lowerings.table import borrow, lowers
 from tvmop.ir.scalars import graph
 from tvmop.ir.scalars.indices import index, new_axis
@@ -46,7 +46,7 @@ def reduction(names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
         def apply(a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
             if isinstance(a, Selection):
                 return a.reduced(lambda x, axis, **more: function(x, axis, *args, **more), axis, **options)
-            return function(array(a), axis, *args, **options)
+            return function(x := array(a), None if axis in (0, -1) and not x.ndim else axis, *args, **options)
 
         return lowers(names)(apply)
 
@@ -267,10 +267,10 @@ def _corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Array:
 
 
 def running(combiner: str, a: Any, axis: int | None, dtype: Any = None) -> Array:
-    x = _as(dtype, ravel(a) if axis is None else array(a))
+    x, axis = with_axis(_as(dtype, array(a)), axis)
     if combiner == "sum":
-        return _as(dtype, builtin("cumsum")(x, axis or 0))
-    return holding(scans.scan(combiner, combiner, as_tensor(x), normalize_axis_index(axis or 0, x.ndim)), model_of(x))
+        return _as(dtype, builtin("cumsum")(x, axis))
+    return holding(scans.scan(combiner, combiner, as_tensor(x), axis), model_of(x))
 
 
 @lowers("np.cumsum")

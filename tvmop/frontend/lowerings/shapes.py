@@ -26,7 +26,7 @@ from tvmop.ir.scalars.indices import greatest, index, least, nodes_of
 from tvmop.ir.scalars.numbers import number
 from tvmop.ir.scalars.polynomials import Algebra
 from tvmop.ir.scalars.scopes import stands_for_arrays
-from tvmop.ir.scalars.value import Value, elementwise, is_plain_array, lift, native
+from tvmop.ir.scalars.value import Value, elementwise, is_plain_array, lift, native, where
 from tvmop.ir.tensors import conditions, tensor
 from tvmop.ir.tensors.tensor import as_tensor
 
@@ -195,6 +195,12 @@ def ravel(a: Any, order: str = "C") -> Array:
     return found
 
 
+def with_axis(a: Any, axis: int | None) -> tuple[Array, int]:
+    """For a function along one axis. As in NumPy, None stands for all the elements, and a scalar for one."""
+    x = ravel(a) if axis is None or not np.ndim(a) else array(a)
+    return x, normalize_axis_index(axis or 0, x.ndim)
+
+
 @lowers("np.broadcast_to")
 def broadcast_to(array_: Any, /, shape: Any) -> Array:
     x, lengths = array(array_), sizes.shape(shape)
@@ -258,7 +264,7 @@ def _array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Arra
     count = _sections(indices_or_sections)
     starts = [length // count * k + least(length % count, k) for k in range(count)]
     return [
-        _part(x, axis, start, length // count + lift(k < length % count, "int64")) for k, start in enumerate(starts)
+        _part(x, axis, start, length // count + where(k < length % count, index(1), index(0))) for k, start in enumerate(starts)
     ]
 
 

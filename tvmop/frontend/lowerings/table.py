@@ -106,7 +106,7 @@ def into(name: str, out: Any, result: Any) -> Any:
 
 def missing(name: str) -> DefinitionError:
     """It names the nearest thing that works."""
-    known = {own.rpartition(".")[2]: own for own in (*(f"ops.{op}" for op in BUILTINS), *TABLE) if "._" not in own}
+    known = {own.rpartition(".")[2]: own for own in (*(f"ops.{op}" for op in BUILTINS if hasattr(BUILTINS[op], "names")), *TABLE) if "._" not in own}
     (nearest,) = difflib.get_close_matches(name.rpartition(".")[2], known, 1, 0)
     advice = _ADVICE.get(name, f"the nearest that is there is {known[nearest]}")
     return DefinitionError(f"{name} is not available in a definition: {advice}. docs/numpy.md lists what is")

@@ -18,6 +18,7 @@ from tvmop.ir.scalars.refusals import refusing
 from tvmop.ir.scalars.scopes import is_users_code, stands_for_arrays
 from tvmop.ir.scalars.vocabulary import ARRAYS, builtin
 
+_SMALL_POWER = 16
 _COMPUTED_IN = tuple(name for name in dtypes.ALL if dtypes.compute_type(name) == name)
 
 
@@ -146,6 +147,8 @@ def power(base: Any, exponent: Any) -> Value:
             return x if exponent == 1 else x * x if exponent == 2 else x * x * x
         if exponent in (0.5, -1) and base.is_float:  # NumPy's shortcuts, so also its bits
             return 1 / base if exponent == -1 else instruction("sqrt", base)
+        if base.is_float and 0 < abs(exponent) <= _SMALL_POWER and exponent % 0.5 == 0:
+            return Value(builtin("constant_power")(float(exponent))(lift(base)).node)
         if exponent < 0 and type(exponent) is int and not base.is_float:
             raise DefinitionError(f"as in NumPy, {base.dtype} has no negative integer powers: write {exponent}.0")
     return builtin("power")(base, exponent)

@@ -61,8 +61,16 @@ def _can_sum_later(owner: Tensor, terms: list[Tensor]) -> bool:
 
 def _total(owner: Tensor, terms: list[Tensor]) -> Tensor:
     terms = terms or [tensor.zeros(owner.shape, owner.dtype)]
-    summed = [tensor.rebatched(term, term.batch | owner.batch, owner.batch) for term in terms]
-    return tensor.compute(owner.shape, lambda *i: reduce(Value.__add__, (t[i] for t in summed)), f"d_{owner.name}")
+    alike: dict[object, list[Tensor]] = defaultdict(list)  # those that can share one sum over the batch
+    for number, term in enumerate(terms):
+        is_pointwise = isinstance(term.source, Stage) and term.source.combiner is None
+        alike[term.batch if is_pointwise and term.batch > owner.batch else number].append(term)
+    parts = (_added(owner, own) for own in alike.values())
+    return _added(owner, [tensor.rebatched(part, part.batch | owner.batch, owner.batch) for part in parts])
+
+
+def _added(owner: Tensor, terms: list[Tensor]) -> Tensor:
+    return tensor.compute(owner.shape, lambda *i: reduce(Value.__add__, (t[i] for t in terms)), f"d_{owner.name}")
 
 
 def _through_rule(custom: Custom, grads: list[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
@@ -93,7 +101,8 @@ def _shares(owner: Tensor, grad: Tensor, active: set[Tensor], gated: bool) -> It
     for load, value in zip(loads, found, strict=True):
         if value is not None:
             (value,) = graph.substitute([value], {stage.value: owner[stage.indices].node} if stored else {})
-            is_linear = value.op == "load" or (value.op == "mul" and all(arg.op == "load" for arg in value.args))
+            bare = value.args[0] if value.op == "neg" else value
+            is_linear = bare.op == "load" or (bare.op == "mul" and all(arg.op == "load" for arg in bare.args))
             yield load, unless_zero(upstream, Value(value)).node if gated and not is_linear else value
 
 
@@ -135,9 +144,13 @@ def _accumulate(
 ) -> Tensor:
     """Add up `value` at `positions`: first over the axes that they lack, and then by a gather if there is one."""
     positions = [indices.from_linear(indices.linear(position)).node for position in positions]
+    kept = [axis for axis in axes if axis in indices.axes_in(positions)]
+    if len(kept) < len(axes) and (found := _common_divisor(value, kept)):
+        total = tensor.stage(name, tuple(map(extent, kept)), axes, kept, found[0], "sum", domain)[kept]
+        has_terms = indices.every(indices.index(extent(axis)) > 0 for axis in axes if axis not in kept)
+        return _accumulate(name, shape, kept, positions, where(has_terms, total / Value(found[1]), 0).node, domain)
     if tensor.spans(shape, axes, positions):
         return tensor.stage(name, shape, axes, positions, value, "sum", domain)
-    kept = [axis for axis in axes if axis in indices.axes_in(positions)]
     if len(kept) < len(axes):
         value = tensor.stage(name, tuple(map(extent, kept)), axes, kept, value, "sum", domain)[kept].node
     targets = list(map(new_axis, shape))
@@ -148,6 +161,14 @@ def _accumulate(
     reached = indices.every(indices.inside(solved[axis], extent(axis)) for axis in unsure)
     gathered = where(reached, Value(graph.substitute([value], solved)[0]), 0)
     return tensor.stage(name, shape, targets, targets, gathered.node, None, domain)
+
+
+def _common_divisor(term: Node, kept: Sequence[Node]) -> tuple[Node, Node] | None:
+    """The gradient of the b in a / b has the terms -(g / b) * y. If they share b, it is -g * y and that."""
+    quotient = term.args[0].args[0] if term.op == "mul" and term.args[0].op == "neg" else None
+    if quotient is None or quotient.op != "div" or not set(indices.axes_in(quotient.args[1:])) <= set(kept):
+        return None
+    return (-(Value(quotient.args[0]) * Value(term.args[1]))).node, quotient.args[1]
 
 
 def _solve(positions: Sequence[Node], targets: Sequence[Node]) -> dict[Node, Node] | None:
