@@ -12,6 +12,7 @@ from tvmop.format.structs import Int32, Struct
 from tvmop.format.tile_abi import LEAST_POOLED_BYTES, MAX_POOLED_BYTES
 
 _MAX_BLOCKS = 32
+_LINE = 64  # bytes of the cache
 _LEAST_HUGE_BYTES = 1 << 22  # from which NumPy asks for huge pages too
 _ANY_PAGE = 1 << 16  # a multiple of every machine's page size
 
@@ -67,11 +68,17 @@ def advise_huge_pages(start: int, size: int) -> None:
 
 
 @native
+def _aligned(size: int) -> int:
+    """Stores that bypass the cache are much slower if they share a line with the next row's."""
+    return libc.aligned_alloc(_LINE, (size + _LINE - 1) & -_LINE) if size >= LEAST_POOLED_BYTES else libc.malloc(size)
+
+
+@native
 def allocate(size: int, zeroed: bool) -> int:
     start = _take(size)
     if start:
         return libc.memset(start, Int32(0), size) if zeroed else start
-    start = libc.calloc(size, 1) if zeroed else libc.malloc(size)
+    start = libc.calloc(size, 1) if zeroed else _aligned(size)
     if start:
         advise_huge_pages(start, size)
     return start
