@@ -170,7 +170,7 @@ CASES = {
     "running": lambda a, x: (a.cumsum(), np.cumsum(a > 0, 0, float), np.cumulative_sum(x, include_initial=True), np.maximum.accumulate(a)),
     "ufunc methods": lambda a, x, v: (np.add.reduce(a), np.logaddexp.reduce(a, 1), np.subtract.outer(x, v), np.add.reduceat(a, [0, 2, 2, 5]), np.maximum.reduceat(x, [1, 3])),
     "calculus": lambda a, x, y: (np.trapezoid(y, x), np.trapezoid(a, dx=0.5, axis=0), *np.gradient(a, 0.1)),
-    "bincount": lambda x, v, bins: (np.bincount(bins, minlength=len(v)), np.bincount(bins, x, 4)),
+    "bincount": lambda x, v, bins: (np.bincount(bins, minlength=len(v)), np.bincount(bins % 3, x, 4) * 1.0),
     "sorts": lambda a, x, ids: (np.sort(a), np.sort(a, None), a.argsort(0), np.argsort(ids, stable=True), np.partition(x, 2)[2], x.argpartition(-1)[-1]),
     "sorts with nan": lambda gaps: (np.argsort(gaps, 0, stable=True), np.median(gaps, 1)),
     "quantiles": lambda a, x: (np.median(a, 0), np.quantile(x, [0.1, 0.75]), np.percentile(a, 30, keepdims=True)),

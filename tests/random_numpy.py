@@ -90,7 +90,11 @@ class Program:
         name, first = f"v{len(self.lines)}", self._pick(self.names[-2:] + self.names[-1:] * 2 + self.names)
         rank = np.ndim(self._values(self.lines, USUAL)[first])
         is_write = self.random.random() < 0.2 and rank
-        template = "W = U.copy(); seen = W[K]; " + self._pick(_split(WRITES)) if is_write else "W = " + self._pick(_split(STEPS))
+        template = (
+            "W = U.copy(); seen = W[K]; " + self._pick(_split(WRITES))
+            if is_write
+            else "W = " + self._pick(_split(STEPS))
+        )
         key = self._key(rank)
         fillers = {
             "U": lambda: first, "V": lambda: self._pick(self.names), "W": lambda: name,
@@ -147,7 +151,12 @@ class Program:
 
         def slope(step):
             with warnings.catch_warnings(action="ignore"):
-                ends = [self.function(*(x + sign * step * move if np.ndim(move) else x for x, move in zip(args, moves, strict=True))) for sign in (1, -1)]
+                ends = [
+                    self.function(
+                        *(x + sign * step * move if np.ndim(move) else x for x, move in zip(args, moves, strict=True))
+                    )
+                    for sign in (1, -1)
+                ]
             return sum(np.sum((ends[0][k] * 1.0 - ends[1][k]) * grads[k]) for k in floats) / (2 * step)
 
         expected, rougher = slope(1e-6), slope(1e-3)
@@ -164,7 +173,10 @@ if __name__ == "__main__":
     for seed in range(int(sys.argv[1]), int(sys.argv[1]) + int(sys.argv[2])):
         program = Program(seed)
         try:
-            total += program.check(lambda method, *args, op=program.op: getattr(op, method)(*args), SIZES + [LARGE] * (seed % 4 == 0 and program.is_modest()))
+            total += program.check(
+                lambda method, *args, op=program.op: getattr(op, method)(*args),
+                SIZES + [LARGE] * (seed % 4 == 0 and program.is_modest()),
+            )
         except Exception as error:
             print(f"seed {seed}: {type(error).__name__}: {str(error)[:400]}\n{program.source}", flush=True)
     print(dict(total))

@@ -193,7 +193,7 @@ def test_a_definition_has_derivatives_of_any_order():
         (lambda x: math.exp(x), "not math functions"),
         (lambda x: np.sum(x), "np.sum is not available"),
         (lambda x: special.j0(x), "j0 is not available"),
-        (lambda x: x + np.ones(3), "arrays must be passed as arguments"),
+        (lambda x: x + np.ones(3), "Pass it as an argument"),
         (lambda x: None, "must return a value"),
     ],
 )

@@ -308,7 +308,7 @@ def test_bad_calls(call, error, message):
         (lambda x, y: x, {"signature": "(),()->()", "together": ("x", "y")}, "must name optional arguments"),
         (lambda x: inner(x, x, axis=1), {"signature": "(n)->()"}, "line .*inner: a: axis 1 is out of bounds"),
         (lambda x: ops.diag(x), {"signature": "(a,b,c)->()"}, r"diag: x must have 1 or 2 axes, not shape \(a, b, c\)"),
-        (lambda x: x @ x, {"signature": "(a,b)->(a,b)"}, r"the shapes \(a, b\) and \(a, b\) do not fit"),
+        (lambda x: ops.matmul(x, x), {"signature": "(a,b)->(a,b)"}, r"the shapes \(a, b\) and \(a, b\) do not fit"),
     ],
 )
 def test_bad_definitions(function, options, message):

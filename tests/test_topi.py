@@ -14,6 +14,7 @@ from tvmop.frontend.patching import Patches, always
 QUICK = (
     "clip", "leaky_relu", "softplus", "mod", "fast_exp", "slice_scatter", "sparse_to_dense", "prelu", "batch_matmul",
     "conv2d", "global_pool", "instance_norm", "upsampling, nearest_neighbor", "resize2d, doubled", "resize2d, linear",
+    "strided_slice", "strided_slice, backwards", "reflect_pad", "group conv2d", "adaptive avg pool", "group_norm",
 )  # fmt: skip
 
 
@@ -23,7 +24,9 @@ def pytest_generate_tests(metafunc):
         if metafunc.config.getoption("thorough"):
             metafunc.parametrize(("case", "has_names"), sorted({*named, *((name, False) for name in CASES)}))
         else:
-            metafunc.parametrize(("case", "has_names"), [(name, True) for name in QUICK] + [(QUICK[-2], False)])
+            metafunc.parametrize(
+                ("case", "has_names"), [(name, True) for name in QUICK] + [("resize2d, doubled", False)]
+            )
 
 
 def by_tvm(function, args):

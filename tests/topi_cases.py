@@ -30,6 +30,7 @@ CASES = {
     "where": (lambda x, y: topi.where(topi.greater(x, 0.5), x, y), M, M),
     "elemwise_sum": (lambda x, y: topi.elemwise_sum([x, y, x]), M, M),
     **{name: (lambda x, name=name: getattr(topi, name)(x, 1), M) for name in ("sum", "prod", "max", "min", "flip")},
+    "argmax": (lambda x: topi.argmax(x, 1), M),
     "all": (lambda x: topi.all(topi.greater(x, 0.2), 0), M),
     "broadcast_to": (lambda x, y: topi.broadcast_to(y, x.shape), M, M[1:]),
     "collapse_sum": (lambda x, y: topi.collapse_sum(x, y.shape), M, M[1:]),
@@ -42,6 +43,7 @@ CASES = {
     "split": (lambda x: topi.split(x, 2, 1)[1], M),
     "split at": (lambda x: topi.split(x, [2], 1)[1], M),
     "strided_slice": (lambda x: topi.strided_slice(x, [1, 0], [3, 5], [1, 2]), M),
+    "strided_slice, backwards": (lambda x: topi.strided_slice(x, [-1, 1], [0, -1], [-2, 1]), M),
     "slice_scatter": (lambda x, y: topi.slice_scatter(x, y, 1, 3, 1, 1)[0], M, (4, 2)),
     "trilu": (lambda x: topi.trilu(x, te.const(1, "int64"), True), M),
     "matrix_set_diag": (lambda x, y: topi.matrix_set_diag(x, y), M, (4,)),
@@ -95,6 +97,10 @@ CASES = {
         )
         for kind in ("max", "avg")
     },
+    **{
+        f"adaptive {kind} pool": (lambda x, kind=kind: nn.adaptive_pool(x, (4, 3), kind), IMAGES)
+        for kind in ("max", "avg")
+    },
     "global_pool": (lambda x: nn.global_pool(x, "avg"), IMAGES),
     "depth_to_space": (lambda x: nn.depth_to_space(x, 2), (2, 8, 3, 5)),
     "space_to_depth": (lambda x: nn.space_to_depth(x, 2), IMAGES),
@@ -119,7 +125,4 @@ CASES = {
     ),
     "grid_sample": (lambda x, y: image.grid_sample(x, y), IMAGES, (2, 2, 4, 5)),
 }
-# With named sizes these are out of range for some, or topi itself asks for numbers.
-NEED_LITERAL_SIZES = {
-    "strided_slice", "gather_nd", "mirror_pad", "reflect_pad", "group conv2d", "space_to_batch_nd", "grid_sample",
-}  # fmt: skip
+NEED_LITERAL_SIZES = {"gather_nd", "space_to_batch_nd", "grid_sample"}  # topi itself asks for numbers

@@ -133,13 +133,15 @@ def _parameters(
 ) -> tuple[Parameters, tuple[Signature, ...]]:
     hidden = samplers.keywords(python)
     declared = {key: p for key, p in inspect.signature(python).parameters.items() if key not in hidden}
-    defaults = {key: _plain(name, key, p.default) for key, p in declared.items() if p.default is not p.empty}
     in_calls = _read_in_calls(name, attrs, declared, alternatives)
-    unshaped = [key for key in declared if key not in attrs and key not in in_calls]
-    unshaped = unshaped[len(alternatives[0].arguments) :] if alternatives else []
-    static = _static_values(
-        name, {**attrs, **{key: [defaults[key]] for key in unshaped if key in defaults}}, declared, defaults
-    )
+    rest = [key for key in declared if key not in attrs and key not in in_calls]
+    for key in rest[len(alternatives[0].arguments) :] if alternatives else ():  # with no shape, it keeps its default
+        if isinstance(as_python(declared[key].default), int | float | str | None):
+            attrs = {**attrs, key: [declared[key].default]}
+        elif declared[key].default is not inspect.Parameter.empty:
+            del declared[key]
+    defaults = {key: _plain(name, key, p.default) for key, p in declared.items() if p.default is not p.empty}
+    static = _static_values(name, attrs, declared, defaults)
     arguments = [key for key in declared if key not in static and key not in in_calls]
     for key, parameter in declared.items():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):

@@ -1,7 +1,7 @@
 """Runs a copy of a user's function, which sees stand-ins for modules, functions and arrays from outside it.
 
 NumPy calls no hook for np.zeros(n) or table[k], SciPy calls none at all, and `len` must give an int. So the copy has
-globals and a closure of its own, and so does each helper that it reaches. The originals, and other threads, see no change.
+globals and a closure of its own, as has each helper that it reaches. The originals and other threads see no change.
 """
 
 from __future__ import annotations
@@ -93,7 +93,8 @@ class Substitution:
 
         if type(function) is FunctionType:  # te.compute asks for the number of its parameters
             stand_in.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
-        return update_wrapper(stand_in, function)
+        setattr(update_wrapper(stand_in, function), COPY_MARK, function)
+        return stand_in
 
     def _call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """On plain arguments, a function from elsewhere runs as it is."""
@@ -108,7 +109,7 @@ class Substitution:
     def _on_symbolic(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         name, source = table.name_of(function), inspect.unwrap(function)
         is_private = function.__name__.startswith("_")
-        if name in table.TABLE or (_package(function) in ("numpy", "math") and not is_private):
+        if name in table.TABLE or (_package(function) == "numpy" and not is_private):
             return table.call(function, args, kwargs)
         if type(source) is not FunctionType:
             return function(*args, **kwargs)
@@ -122,7 +123,7 @@ class Substitution:
     def copy(self, function: FunctionType) -> FunctionType:
         if function in self._copies:
             return self._copies[function]
-        code, namespace = function.__code__, _Globals(function.__globals__, self)
+        code, namespace = function.__code__, _Globals(function, self)
         closure = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         own = {name: CellType() for name, cell in closure.items() if _needs_stand_in(cell, name, code)}
         twin = FunctionType(code, namespace, closure=tuple((closure | own).values()))
@@ -146,9 +147,10 @@ class Substitution:
 class _Globals(dict[str, Any]):
     """Python looks up a subclass of dict by its methods."""
 
-    def __init__(self, real: dict[str, Any], substitution: Substitution) -> None:
+    def __init__(self, function: FunctionType, substitution: Substitution) -> None:
+        real = function.__globals__
         own = {name: real[name] for name in ("__name__", "__package__", "__spec__", "__file__") if name in real}
-        super().__init__(own | {"__builtins__": substitution.builtins, COPY_MARK: True})
+        super().__init__(own | {"__builtins__": substitution.builtins, COPY_MARK: function})
         self.real, self.substitution, self.fixed = real, substitution, set(self)
 
     def __contains__(self, name: object) -> bool:

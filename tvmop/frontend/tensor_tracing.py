@@ -123,7 +123,8 @@ class TensorTraced(Traced):
         args = [
             x and (without_gradient(x) if name in self.nondiff else x) for name, x in zip(names, inputs, strict=True)
         ]
-        with blaming(self.parameters.name), self._dialect() as speak, conditions.gathering() as nonempty:
+        blame = blaming(self.parameters.name, function=self.python)
+        with blame, self._dialect() as speak, conditions.gathering() as nonempty:
             keywords = self._spoken(speak, static)
             returned, several = self._run_formula(self._wrapped(speak, args, signature), keywords)
             outputs = tuple(self._result_dtype(tensor.model_of(y), signature) for y in returned)

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from itertools import chain, repeat
 from math import prod
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from tvm import topi
 
 from tvmop.errors import DefinitionError
+from tvmop.frontend.arrays import elements
 from tvmop.ir.scalars import indices
 from tvmop.ir.scalars.requirements import required
 from tvmop.ir.scalars.value import Value, lift, native, promote, where
@@ -94,6 +96,33 @@ def _slice_scatter(_: _Original, input_tensor: Any, src: Any, start: Any, end: A
     return [tensor.wrapped([tensor.compute(input_tensor.shape, element, "slice_scatter")], False)]
 
 
+def _strided_slice(
+    original: _Original,
+    a: Any,
+    begin: Any,
+    end: Any,
+    strides: Any = None,
+    axes: Any = None,
+    slice_mode: str = "end",
+    **more: Any,
+) -> Any:
+    """On a named size it neither counts a negative bound from the end, nor stops at the end."""
+    theirs = original(a, begin, end, strides, axes, slice_mode, **more)
+    if (
+        all(isinstance(size, int) for size in a.shape)
+        or slice_mode != "end"
+        or any(map(tensor.is_tensor, (begin, end, strides)))
+    ):
+        return theirs
+    key = [slice(None)] * a.ndim
+    for axis, *bounds in zip(
+        axes or range(a.ndim), *(chain(own or (), repeat(None)) for own in (begin, end, strides)), strict=False
+    ):
+        key[axis] = slice(*bounds)
+    part = a[tuple(key)]
+    return elements.tabulated(theirs.op.name, part.shape, lambda *point: elements.at(part, point))
+
+
 def _prelu(_: _Original, x: Any, slope: Any, axis: int = 1) -> Any:
     return where(x > 0, x, x * topi.expand_dims(slope, 1, x.ndim - 1 - axis % x.ndim))
 
@@ -112,7 +141,7 @@ _BROADCASTING = (
     "greater less equal not_equal greater_equal less_equal"
 ).split()
 REPLACEMENTS: dict[Any, dict[str, Any]] = {
-    topi: {"slice_scatter": _slice_scatter},
+    topi: {"slice_scatter": _slice_scatter, "strided_slice": _strided_slice},
     topi.nn: {"prelu": _prelu, "batch_matmul": _batch_matmul},
     topi.cpp.nn: {"space_to_batch_nd": _on_literal_sizes, "batch_to_space_nd": _batch_to_space},
     topi.cpp: {

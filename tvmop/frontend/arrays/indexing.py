@@ -222,7 +222,7 @@ def _in_range(position: Value, length: Value, x: Array) -> Value:
     place, description = wrapped_around(position, length), f"an axis of {as_tensor(x).name}"
     if not is_known_in_advance(position.node):
         return indices.bounded(place, length, description)
-    shown = f"{indices.show_shape([position.node])[1:-1]}, for {description} of size {indices.show_shape([length.node])[1:-1]}"
+    shown = f"{indices.show(position.node)}, for {description} of size {indices.show(length.node)}"
     conditions.require(indices.inside(place, length), f"{OUT_OF_RANGE}: {shown}")
     return place
 

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tvmop.errors import DefinitionError
 from tvmop.frontend.arrays.elements import Array, array, shape_of
 from tvmop.frontend.arrays.operators import Operators
+from tvmop.frontend.arrays.sizes import is_whole
 from tvmop.ir.scalars import indices
 from tvmop.ir.scalars.numbers import Number
 from tvmop.ir.scalars.value import Value, elementwise, native, require_castable
@@ -94,7 +95,7 @@ class Selection(Operators):
     def __getitem__(self, key: Any) -> Selection:
         first, *rest = key if isinstance(key, tuple) else (key,)
         is_basic = all(part is None or isinstance(part, int | slice) for part in rest)
-        if self.place or not (isinstance(first, slice) and first == slice(None) and is_basic):
+        if self.place or not (is_whole(first) and is_basic):
             self.refuse()
         return Selection(self.whole[(*[first] * self.mask.ndim, *rest)], self.mask)
 

@@ -40,7 +40,7 @@ def in_advance(operand: Any) -> Value:
 
 def size(operand: Any) -> Value:
     found = settled(in_advance(operand))
-    conditions.require(found >= 0, f"the size {indices.show_shape([found.node])} must not be negative")
+    conditions.require(found >= 0, f"the size {indices.show(found.node)} must not be negative")
     return found
 
 
@@ -97,6 +97,11 @@ def clamped(bound: Any, length: Value, low: int = 0) -> Value:
     return settled(where(own < 0, greatest(own + length, low), least(own, length + low)))
 
 
+def is_whole(part: Any) -> bool:
+    """Whether it is a bare colon."""
+    return isinstance(part, slice) and part.start is part.stop is part.step is None
+
+
 def span(part: slice, length: Value) -> Span:
     step = in_advance(1 if part.step is None else part.step)
     sign = direction(step)
@@ -105,7 +110,7 @@ def span(part: slice, length: Value) -> Span:
         default if bound is None else clamped(bound, length, min(sign, 0))
         for bound, default in zip((part.start, part.stop), defaults, strict=True)
     )
-    if part == slice(None):
+    if is_whole(part):
         return Span(start, step, length)
     count = count_of_steps((stop - start) * sign, settled(step * sign))
     return Span(settled(start, [count > 0]), step, count)

@@ -25,8 +25,7 @@ from tvmop.frontend.lowerings.joining import stack
 from tvmop.frontend.lowerings.table import borrow, lowers
 from tvmop.ir.scalars.indices import greatest, index
 from tvmop.ir.scalars.numbers import number
-from tvmop.ir.scalars.scopes import stands_for_arrays
-from tvmop.ir.scalars.value import Value, elementwise, is_plain_array, lift, native
+from tvmop.ir.scalars.value import Value, elementwise, is_plain_array, lift
 from tvmop.ir.tensors import conditions, tensor
 
 borrow(__name__, "np.meshgrid np.ix_ np.logspace")
@@ -43,11 +42,7 @@ def symbolic(operand: Any) -> Array:
 
 @lowers("np.array", in_formulas=True)
 def new_array(object: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0, subok: bool = False) -> Any:  # noqa: A002
-    found = native(object) if isinstance(object, Value) or stands_for_arrays.get() else object
-    if isinstance(found, Value):
-        found = scalar(found)
-    elif not isinstance(found, Selection):
-        found = array(found)
+    found = object if isinstance(object, Selection) else scalar(object) if isinstance(object, Value) else array(object)
     if dtype is not None and found.dtype != dtype:
         found = found.astype(dtype)
     elif copy:

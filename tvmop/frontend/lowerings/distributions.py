@@ -15,7 +15,7 @@ import numpy as np
 from tvmop.errors import DefinitionError
 from tvmop.frontend.arrays import known
 from tvmop.frontend.arrays.elements import is_symbolic
-from tvmop.ir.scalars.scopes import setting, stands_for_arrays
+from tvmop.ir.scalars.scopes import in_distribution, setting, stands_for_arrays
 from tvmop.ir.scalars.value import Value, elementwise, lift, where
 
 
@@ -39,7 +39,7 @@ def is_distribution(item: Any) -> bool:
 
 def stand_in(real: Any, substitute: Callable[[Any], Any]) -> Any:
     """`substitute` gives what a traced function is to see in place of a function."""
-    if hasattr(real, "dist"):
+    if hasattr(real, "kwds"):
         return _Frozen(substitute(real.dist), real.args, real.kwds)
 
     def attribute(twin: Any, name: str) -> Any:
@@ -82,7 +82,7 @@ def _lowered(dist: Any, method: str, *args: Any, **kwargs: Any) -> Any:
     def on_values(*values: Any) -> Value:
         """In float64, as SciPy's. Its code sees each value as an array, as a formula does."""
         wide = [lift(own, "float64") if is_symbolic(own) else np.float64(own) for own in values]
-        with setting(stands_for_arrays, True), np.errstate(all="ignore"):
+        with setting(stands_for_arrays, True), setting(in_distribution, True), np.errstate(all="ignore"):
             return lift(_evaluated(dist, method, lift(wide[0]), *wide[1:]), "float64")
 
     try:

@@ -14,7 +14,7 @@ from tvmop.frontend.arrays.selections import Selection
 from tvmop.frontend.lowerings import table
 from tvmop.frontend.lowerings.elementwise import looked_up
 from tvmop.ir.scalars import graph, refusals
-from tvmop.ir.scalars.scopes import stands_for_arrays, tensors_in_loop
+from tvmop.ir.scalars.scopes import in_distribution, stands_for_arrays, tensors_in_loop
 from tvmop.ir.scalars.value import Value, lift, where
 
 # Those that are NumPy's function of the same name.
@@ -54,6 +54,8 @@ def attribute(x: Any, name: str) -> Any:
     """Of a value, `shape`, `ndim` and `size` too: a scalar's would not be those of the array that it stands for."""
     if name.startswith("_"):
         raise AttributeError(name)
+    if name == "ndim" and in_distribution.get():
+        return 1
     if name not in _OF_ANY_VALUE and isinstance(x, Value):
         if name in _OF_A_SCALAR and not stands_for_arrays.get():
             return _OF_A_SCALAR[name]

@@ -159,7 +159,9 @@ def _between_ranks(a: Any, q: Any, axis: Any, keepdims: bool, interpolate: Calla
         """NaN if there is nothing to rank, or there is a NaN."""
 
         def element(*point: Value) -> Value:
-            own, largest = (at(rows, (rank, *point[ranks.ndim :])) for rank in (at(ranks, point[: ranks.ndim]), count - 1))
+            own, largest = (
+                at(rows, (rank, *point[ranks.ndim :])) for rank in (at(ranks, point[: ranks.ndim]), count - 1)
+            )
             return where((count > 0) & (largest == largest), own, np.nan)
 
         return tabulated("ranked", [*sizes_of(ranks), *sizes_of(rows)[1:]], element)

@@ -142,7 +142,7 @@ def _completed(given: Sequence[Any], old: Sequence[Value]) -> list[Value]:
     new = [index(1) if d in unknown else sizes.size(size) for d, size in enumerate(given)]
     total, shown = (
         indices.product(old),
-        ", ".join("-1" if d in unknown else indices.show_shape([n.node])[1:-1] for d, n in enumerate(new)),
+        ", ".join("-1" if d in unknown else indices.show(n.node) for d, n in enumerate(new)),
     )
     reason = f"an array of shape {indices.show_shape(nodes_of(old))} cannot be reshaped to ({shown})"
     for d in unknown:
@@ -206,7 +206,9 @@ def broadcast_to(array_: Any, /, shape: Any) -> Array:
     x, lengths = array(array_), sizes.shape(shape)
     require_stretching(x, lengths)
     own = as_tensor(x)
-    return views.view(views.Link(x, "broadcast_to", lengths, lambda *point: stretched(own, point), None, keeps_order=False))
+    return views.view(
+        views.Link(x, "broadcast_to", lengths, lambda *point: stretched(own, point), None, keeps_order=False)
+    )
 
 
 @lowers("np.broadcast_arrays", in_formulas=True)
@@ -264,7 +266,8 @@ def _array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Arra
     count = _sections(indices_or_sections)
     starts = [length // count * k + least(length % count, k) for k in range(count)]
     return [
-        _part(x, axis, start, length // count + where(k < length % count, index(1), index(0))) for k, start in enumerate(starts)
+        _part(x, axis, start, length // count + where(k < length % count, index(1), index(0)))
+        for k, start in enumerate(starts)
     ]
 
 

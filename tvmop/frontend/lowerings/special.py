@@ -165,6 +165,22 @@ def _boxcox1p(x: Value, power: Value) -> Value:
     return _box_cox(np.log1p(x), power)
 
 
+def _inverse_box_cox_logarithm(y: Value, power: Value) -> Value:
+    product = power * y
+    series = reduce(lambda total, k: 1 / k - total * product, range(6, 0, -1), lift(0.0))
+    return where(abs(product) < 1e-3, y * series, where(power == 0, y, np.log1p(product) / power))
+
+
+@special("inv_boxcox")
+def _inv_boxcox(y: Value, power: Value) -> Value:
+    return np.exp(_inverse_box_cox_logarithm(y, power))
+
+
+@special("inv_boxcox1p")
+def _inv_boxcox1p(y: Value, power: Value) -> Value:
+    return np.expm1(_inverse_box_cox_logarithm(y, power))
+
+
 @special("stdtr")
 def _stdtr(df: Value, t: Value) -> Value:
     """Near 0 it is the complement that keeps its digits. At 0 itself, only the density gives the right slope."""

@@ -5,6 +5,7 @@ import os
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from tvmop import errors
 from tvmop.errors import DefinitionError
@@ -13,8 +14,11 @@ _PACKAGE = os.path.dirname(errors.__file__) + os.sep
 
 
 @contextmanager
-def blaming(name: str, doing: str = "tracing the op") -> Iterator[None]:
-    """Name the op or the schedule, and the line of its definition, in an error from running that."""
+def blaming(name: str, doing: str = "tracing the op", function: Any = None) -> Iterator[None]:
+    """Name the op or the schedule, and the line of its definition, in an error from running that.
+
+    An error about what `function` has returned gets its first line.
+    """
     try:
         yield
     except Exception as error:
@@ -27,6 +31,8 @@ def blaming(name: str, doing: str = "tracing the op") -> Iterator[None]:
             if not frame.filename.startswith((_PACKAGE, inspect.getfile(contextmanager))) and not _is_tvms(frame)
         ]
         place = f" ({theirs[0].filename}, line {theirs[0].lineno})" if theirs else ""
+        if not theirs and (code := getattr(function, "__code__", None)):
+            place = f" ({code.co_filename}, line {code.co_firstlineno})"
         if not isinstance(error, DefinitionError):
             if not theirs or not any(map(_is_tvms, frames)):
                 error.add_note(f"while {doing} {name}{place}")

@@ -170,5 +170,24 @@ def expression(node: Node, names: dict[Node, str] | None = None) -> Any:
     return (names or {})[node]
 
 
+def show(node: Node) -> str:
+    """With the choices that are a maximum or a minimum written as those."""
+
+    def rule(old: Node, args: Sequence[Node]) -> Node:
+        if (
+            old.op == "select"
+            and old.dtype == "int64"
+            and old.args[0].op == "lt"
+            and old.args[0].args[0].dtype == "int64"
+        ):
+            low, high, chosen, other = map(linear, (*old.args[0].args, *old.args[1:]))
+            for name, sign in ("max", 1), ("min", -1):
+                if not combine((sign, chosen), (-sign, other), (-1, high), (1, low)):
+                    return graph.make(name, "int64", *sorted(args[1:], key=lambda arg: arg.op == "constant"))
+        return old if old.op == "axis" else graph.remake(old, args)
+
+    return Printer().text(graph.rewrite([node], rule)[0])
+
+
 def show_shape(shape: Sequence[Node]) -> str:
-    return f"({', '.join(map(Printer().text, shape))})"
+    return f"({', '.join(map(show, shape))})"

@@ -10,9 +10,9 @@ TRUTH = (
     "use np.where(condition, a, b), &, | and ~, np.minimum and np.maximum"
 )
 CONVERSION = (
-    "a symbolic value cannot become a number or an array: call NumPy's ufuncs or tvmop.ops on it, not math functions, "
-    "float() or np.asarray, and cast with x.astype. For a size or an index write n ** 0.5, not math.sqrt(n), and "
-    "loop with te.reduce_axis or steps.range, not range(n)"
+    "a symbolic value cannot become a number or one of NumPy's arrays. On an array call NumPy's ufuncs, not math "
+    "functions or float(). In place of range(n), work on the whole axis, use te.reduce_axis or steps.range, or make n "
+    "a number in the signature. For a table or a list that is not a global array, write np.asarray(table)[k]"
 )
 HASHING = "a symbolic value cannot be looked up in a set, a dict or a cache: compare it with ==, and join tests with |"
 FORMATTING = "a symbolic value has no digits to format"

@@ -32,7 +32,7 @@ _RULES: dict[str, Callable[..., Sequence[Value | None]]] = {
     "cast": lambda g, y, a: (lift(g, dtypes.compute_type(a.node.dtype)),),
     "select": _select,
     "rare": _select,
-    **dict.fromkeys(("floor", "ceil", "trunc", "rint"), lambda g, y, a: (None,)),
+    **dict.fromkeys(("floor", "ceil", "trunc", "rint", "lookup"), lambda g, y, a: (None,)),
 }
 
 

@@ -9,9 +9,11 @@ from typing import Any
 
 # A formula's values stand for whole arrays. Those of an op over tensors are single elements.
 stands_for_arrays: ContextVar[bool] = ContextVar("stands_for_arrays", default=False)
+# A distribution's code asks for `ndim`, and np.any of a mask, only to skip work on arrays where it can.
+in_distribution: ContextVar[bool] = ContextVar("in_distribution", default=False)
 # Inside `per_element`, the whole tensors that have been read an element at a time.
 tensors_in_loop: ContextVar[list[Any] | None] = ContextVar("tensors_in_loop", default=None)
-COPY_MARK = "__tvmop_copy__"  # among the globals of a function that tvmop.frontend.substitution has copied
+COPY_MARK = "__tvmop_original__"  # names it, in the globals of a function's copy: see tvmop.frontend.substitution
 _NOT_USERS = ("tvmop.", "tvm.", "tvm_ffi.", "numpy.", "scipy.", "contextlib.", "abc.")
 
 
@@ -46,3 +48,10 @@ def per_element(loop: Callable[..., Any]) -> Callable[..., Any]:
         return tensors[0].__tvmop_gather__(tensors, found) if tensors else found
 
     return apply
+
+
+def original(function: Any) -> Any:
+    """The function that this is a stand-in for, or else itself."""
+    function = getattr(function, COPY_MARK, function)
+    source = getattr(function, "__globals__", {}).get(COPY_MARK)
+    return source if source and source.__code__ is function.__code__ else function

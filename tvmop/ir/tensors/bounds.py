@@ -42,7 +42,7 @@ def checks(outputs: Sequence[Tensor], *, is_strict: bool = False) -> tuple[Check
             if example and (is_strict or (all(fails for _, fails in trials) and _fails_when_large(outside.node, used))):
                 raise DefinitionError(
                     f"{owner.name}: the index {Printer().text(position)} can leave {description}, whose size is "
-                    f"{Printer().text(size)}, as when {example}. Guard it with if_then_else, or fix the sizes in the "
+                    f"{indices.show(size)}, as when {example}. Guard it with if_then_else, or fix the sizes in the "
                     "signature"
                 )
             outside, used = _somewhere(guard & demand.at(owner) & ~indices.inside(position, size), axes)

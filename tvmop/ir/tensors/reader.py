@@ -101,6 +101,7 @@ class Reader:
 
     def __init__(self) -> None:
         self.known: dict[Any, Value] = {}  # by identity
+        self._names: dict[Node, str] = {}  # of TVM's variables
 
     def load(self, source: Any, positions: list[Value]) -> Value:
         raise NotImplementedError
@@ -131,8 +132,10 @@ class Reader:
                 return index(expression.value) if dtype in dtypes.SIGNED else lift(expression.value, dtype)
             case "FloatImm":
                 return lift(expression.value).astype(dtype).copy()
-            case "Var":
-                return index(graph.make("unbound", "int64", attr=indices.serial()))
+            case "Var":  # the index of a stage, or an argument of a reducer
+                node = graph.make("unbound", "int64" if dtype in dtypes.SIGNED else dtype, attr=indices.serial())
+                self._names[node] = expression.name
+                return index(node) if dtype in dtypes.SIGNED else Value(node)
             case "Cast":
                 value = self.read(expression.value)
                 if kind_of(value) is int and dtype in ("int32", "int64"):
@@ -200,12 +203,16 @@ class Reader:
             raise DefinitionError("a te.comm_reducer that is not a sum, product, max or min takes no `init`")
         types = [source.node.dtype for source in sources]
         *variables, counts = map(Value, graph.parameters([*types, *types, "bool"]))
-        for variable, value in zip([*reducer.lhs, *reducer.rhs], variables, strict=True):
-            self.bind(variable, value)
+        named = {own.name: value.node for own, value in zip([*reducer.lhs, *reducer.rhs], variables, strict=True)}
         joined = (lift(self.read(result), dtype) for result, dtype in zip(reducer.result, types, strict=True))
-        step = Function(
-            (*types, *types, "bool"), tuple(where(counts, *pair).node for pair in zip(joined, variables, strict=False))
-        )
+        kept = [where(counts, *pair).node for pair in zip(joined, variables, strict=False)]
+        # TVM has replaced the variables that the user's function saw with others of the same names.
+        bound = {
+            own: graph.cast(named[self._names[own]], own.dtype)
+            for own in graph.find(kept, "unbound")
+            if self._names[own] in named
+        }
+        step = Function((*types, *types, "bool"), graph.substitute(kept, bound))
         if graph.find(step.outputs, "load", "size", "option", "unbound"):
             raise DefinitionError(
                 "a te.comm_reducer can use only its own arguments: pass anything else as another value"

@@ -18,6 +18,7 @@ from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.indices import index, new_axis, nodes_of, serial
 from tvmop.ir.scalars.numbers import Number, number
 from tvmop.ir.scalars.refusals import refusing
+from tvmop.ir.scalars.scopes import original
 from tvmop.ir.scalars.value import Value, lift
 from tvmop.ir.tensors import routine_checks, tensor
 from tvmop.ir.tensors.statements import Builder, Statement, Variable, nodes_in
@@ -260,9 +261,9 @@ def _check_declarations(source: Routine) -> None:
 def by_products(tensors: Iterable[Tensor]) -> dict[Tensor, Tensor]:
     """For each of `tensors` that another routine among them finds along the way, that routine's result."""
     sources = (t.source for t in tensors if isinstance(t.source, Routine) and t.source.has_operands)
-    routines, found = {(source.body, source.operands): source for source in sources}, {}
+    routines, found = {(original(source.body), source.operands): source for source in sources}, {}
     for own in routines.values():
-        if own.by_product_of and (other := routines.get((own.by_product_of[0], own.operands))):
+        if own.by_product_of and (other := routines.get((original(own.by_product_of[0]), own.operands))):
             (result,), same = own.outputs, other.outputs[own.by_product_of[1] :][:1]
             if not (same and same[0].dtype == result.dtype and indices.same_shape(same[0].shape, result.shape)):
                 raise DefinitionError(f"{own.name}: {_BY_PRODUCT}")
