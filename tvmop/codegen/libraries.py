@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
 from tvmop.codegen.native import blas
-from tvmop.codegen.native.contexts import should_stop
-from tvmop.codegen.native.float_mode import tvmop_enter_ieee, tvmop_leave_ieee
-from tvmop.codegen.native.language import Function, invoke, local_array, native
+from tvmop.codegen.native.contexts import run_tasks, should_stop
+from tvmop.codegen.native.language import Function, address, invoke, local, local_array, native
 from tvmop.errors import DefinitionError
 from tvmop.format.abi import MAX_RANK, Array, Context, Status
 from tvmop.format.structs import Pointer, Struct
@@ -17,6 +16,7 @@ from tvmop.ir.tensors.routine import Native, Routine
 from tvmop.ir.tensors.tensor import Stage, Tensor
 
 _NEW = 0  # in place of a dimension: one of size 1 that the tensor lacks
+_MOST_TASKS = 64
 _PRODUCT = Native(blas.is_large_product, blas.multiply_arrays)
 
 
@@ -33,6 +33,16 @@ class _Call(Struct):
     run: int
     count: int  # of operands
     operands: Pointer[_Operand]
+    is_threaded: bool
+
+
+class _Work(Struct):
+    context: Context
+    call: _Call
+    arrays: Pointer[Array]
+    items: int
+    tasks: int
+    status: int
 
 
 @native
@@ -44,15 +54,23 @@ def _should_run(context: Context, call: _Call, arrays: Pointer[Array]) -> bool:
 
 @native
 def _run(context: Context, call: _Call, arrays: Pointer[Array]) -> Status:
+    work = local(_Work)
+    work.context, work.call, work.arrays, work.items = context, call, arrays, _count_items(call, arrays)
+    work.tasks = min(work.items, _MOST_TASKS) if call.is_threaded else 1
+    run_tasks(context, address(_run_items), address(work), work.tasks)
+    return cast(Status, work.status)
+
+
+@native
+def _run_items(work: _Work, task: int, thread: int) -> None:
+    call, first = work.call, work.items * task // work.tasks
     item, words = local_array(Array, call.count), local_array(int, 2 * MAX_RANK * call.count)
-    mode, status = tvmop_enter_ieee(), int(Status.DONE)
-    for number in range(_count_items(call, arrays)):
-        _cut(call, arrays, number, item, words)
-        status = Status.STOPPED if number and should_stop(context) else invoke(call.run, context, item)
+    for number in range(first, work.items * (task + 1) // work.tasks):
+        _cut(call, work.arrays, number, item, words)
+        status = Status.STOPPED if number and should_stop(work.context) else invoke(call.run, work.context, item)
         if status != Status.DONE:
-            break
-    tvmop_leave_ieee(mode)
-    return cast(Status, status)
+            work.status = status
+            return
 
 
 @native
@@ -105,7 +123,7 @@ def _of_routine(outputs: Sequence[Tensor], source: Routine) -> Replacement | Non
     """A routine's axes count as batch axes, so each operand must have them all."""
     if source.native is None or not source.has_operands:
         return None
-    if not all(isinstance(function, Function) for function in source.native):
+    if not all(isinstance(function, Function) for function in (source.native.should_run, source.native.run)):
         raise DefinitionError(f"{source.name}: a tvmop.Native holds two functions that have @native")
     tensors, ranks = (*source.operands, *outputs), (*source.ranks, *(t.ndim - len(source.axes) for t in outputs))
     if any(t.ndim - rank != len(source.axes) for t, rank in zip(tensors, ranks, strict=True)):
@@ -141,7 +159,7 @@ def _of_product(stage: Stage) -> Replacement | None:
 
 
 def _call(functions: Native, operands: Sequence[_Operand]) -> _Call:
-    return _Call(should_run=functions.should_run, run=functions.run, count=len(operands), operands=tuple(operands))
+    return _Call(**functions._asdict(), count=len(operands), operands=tuple(operands))
 
 
 def gpu_limit(source: Stage | Routine) -> tuple[Any, int, str] | None:

@@ -49,8 +49,4 @@ def _joined_axes(value: Node) -> set[Node]:
 
 def _sorted_product(count: Value) -> Node:
     """With its factors in a standard order, so that m * n is n * m."""
-
-    def factors(node: Node) -> list[Node]:
-        return [factor for arg in node.args for factor in factors(arg)] if node.op == "mul" else [node]
-
-    return indices.product(sorted(factors(count.node), key=Printer().text)).node
+    return indices.product(sorted(indices.factors(count.node), key=Printer().text)).node

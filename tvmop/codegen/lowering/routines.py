@@ -32,14 +32,14 @@ def write(frame: Frame) -> None:
 def _widths(frame: Frame) -> list[tuple[int, bool]]:
     """The lanes of each loop over the items in turn, and whether those are masked.
 
-    A scan's arithmetic takes less time than masks would. If it goes down columns, it takes whole cache lines of them.
+    With no arrays of its own, a routine's arithmetic takes less time than masks would. A scan that goes down columns
+    takes whole cache lines of them.
     """
-    native = min(frame.native, MAX_LANES)
-    if not isinstance(frame.source, Scan):
+    native, source = min(frame.native, MAX_LANES), frame.source
+    if len(source.arrays) > source.results:
         return [(native, True)]
-    return [
-        (count, False) for count in dict.fromkeys([MAX_LANES if frame.source.dimension != -1 else native, native, 1])
-    ]
+    is_down_columns = isinstance(source, Scan) and source.dimension != -1
+    return [(count, False) for count in dict.fromkeys([MAX_LANES if is_down_columns else native, native, 1])]
 
 
 class _Writer:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from tvmop.codegen.native import sorting
 from tvmop.errors import DefinitionError
 from tvmop.format import dtypes
 from tvmop.frontend.arrays import known, sizes
@@ -30,8 +31,10 @@ from tvmop.frontend.lowerings.table import lowers
 from tvmop.ir.scalars.indices import bounded, digits, greatest, index, least, product
 from tvmop.ir.scalars.value import Value, elementwise, lift, where
 from tvmop.ir.tensors import conditions, constants, ordering
+from tvmop.ir.tensors.routine import Native
 from tvmop.ir.tensors.tensor import as_tensor
 
+_RADIX_SORT = Native(sorting.should_run, sorting.run, is_threaded=True)
 _POSITIONS = lift(0)  # a model of their dtype
 
 
@@ -86,11 +89,16 @@ def _key(value: Value, descending: bool) -> Value:
     return where(value != value, most, where((value < 0) != descending, -size, size))
 
 
+def _order(x: Array, axis: int, count: Value, descending: bool) -> Array:
+    """The positions of the first `count` elements, as they would be sorted."""
+    keys = moveaxis(elementwise(lambda value: _key(value, bool(descending)))(x), axis, -1)
+    return moveaxis(holding(ordering.sorting_order(as_tensor(keys), count, _RADIX_SORT), _POSITIONS), -1, axis).copy()
+
+
 @lowers("np.argsort")
 def argsort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None, descending: bool = False) -> Array:
     x, d = with_axis(a, axis)
-    keys = moveaxis(elementwise(lambda value: _key(value, bool(descending)))(x), d, -1)
-    return moveaxis(holding(ordering.sorting_order(as_tensor(keys)), _POSITIONS), -1, d).copy()
+    return _order(x, d, sizes_of(x)[d], descending)
 
 
 def _picked(x: Array, positions: Array, axis: int) -> Array:
@@ -125,14 +133,19 @@ def _argpartition(a: Any, kth: Any, axis: int | None = -1, *, descending: bool =
 
 @lowers("np.top_k")
 def top_k(
-    a: Any, k: Any, /, *, axis: int | None = -1, mode: str = "largest", sorted: bool = True
-) -> tuple[Array, Array]:  # noqa: A002
+    a: Any,
+    k: Any,
+    /,
+    *,
+    axis: int | None = -1,
+    mode: str = "largest",
+    sorted: bool = True,  # noqa: A002
+) -> tuple[Array, Array]:
     if mode not in ("largest", "smallest"):
         raise DefinitionError(f"mode must be 'largest' or 'smallest', not {mode!r}")
     (x, d), count = with_axis(a, axis), sizes.size(k)
     conditions.require(count <= sizes_of(x)[d], "k must be at most the size of the axis")
-    order = argsort(x, d, descending=mode == "largest")
-    positions = tabulated("top_k", replaced(sizes_of(x), d, count), lambda *point: at(order, point))
+    positions = _order(x, d, count, mode == "largest")
     return _picked(x, positions, d), positions
 
 

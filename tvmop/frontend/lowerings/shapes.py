@@ -1,8 +1,9 @@
 """Changing shapes. Each of these gives a view."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
@@ -119,8 +120,7 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
         return transpose(reshape(transpose(a), sizes.listed(shape)[::-1], copy=copy))
     if order != "C":
         raise DefinitionError(f"order={order!r} depends on how an array lies in memory: use 'C' or 'F'")
-    old = sizes_of(x := array(a))
-    new = _completed(sizes.listed(shape), old)
+    old, new = _shapes(sizes_of(x := array(a)), sizes.listed(shape))
     groups = _groups(old, new)
 
     def source(*point: Value) -> list[Value]:
@@ -134,31 +134,41 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
     return found.copy() if copy else found
 
 
-def _completed(given: Sequence[Any], old: Sequence[Value]) -> list[Value]:
-    """The new shape, with its -1 worked out."""
+def _shapes(old: Sequence[Value], given: Sequence[Any]) -> tuple[list[Value], list[Value]]:
+    """The old and the new one, with its -1 worked out."""
     unknown = [d for d, size in enumerate(given) if not is_symbolic(size) and size < 0]
     if len(unknown) > 1:
         raise DefinitionError("only one size may be -1")
     new = [index(1) if d in unknown else sizes.size(size) for d, size in enumerate(given)]
-    total, shown = (
-        indices.product(old),
-        ", ".join("-1" if d in unknown else indices.show(n.node) for d, n in enumerate(new)),
-    )
+    shown = ", ".join("-1" if d in unknown else indices.show(size.node) for d, size in enumerate(new))
     reason = f"an array of shape {indices.show_shape(nodes_of(old))} cannot be reshaped to ({shown})"
     for d in unknown:
-        above, below = list(old), list(new)
-        for size in new:  # so that (t, d) as (t, 4, -1) gets d // 4
-            if (
-                twin := next((k for k, own in enumerate(above) if indices.same(own.node, size.node)), None)
-            ) is not None:
-                del above[twin]
-                del below[next(k for k, own in enumerate(below) if own is size)]
-        dividend, divisor = indices.product(above), indices.product(below)
-        exact = Algebra().exact_quotient(dividend.node, divisor.node)
-        new[d] = sizes.settled(dividend // greatest(divisor, 1) if exact is None else index(exact))
-    if not conditions.is_equal(total.node, indices.product(new).node):
-        conditions.require(total == indices.product(new), reason)
-    return new
+        new[d] = _quotient(_as_divided(old, new, reason), new)
+    old = _as_divided(old, new, reason)
+    conditions.agreed(nodes_of(map(indices.product, (old, new))), reason)
+    return old, new
+
+
+def _as_divided(old: Sequence[Value], new: Sequence[Value], reason: str) -> list[Value]:
+    """A size n that is split as (n // 2, 2) must be their product, and is written so. Then no index is divided."""
+    runs = [indices.product(new[i:j]) for i, j in combinations(range(len(new) + 1), 2)]
+    found = list(old)
+    for part in (size.node for size in new if size.node.op == "floordiv"):
+        whole, divisor = part.args
+        product = index(part) * index(divisor)
+        places = [d for d, size in enumerate(found) if indices.same(size.node, whole)]
+        if places and any(Algebra().is_same(product.node, run.node) for run in runs):
+            conditions.require((product == index(whole)) | (indices.product(old) == 0), reason)
+            found[places[0]] = product
+    return found
+
+
+def _quotient(above: Sequence[Value], below: Sequence[Value]) -> Value:
+    """Of their products. Equal factors cancel, so that (t, d) as (t, 4, -1) gets d // 4."""
+    top, bottom = (Counter(indices.factors(indices.product(own).node)) for own in (above, below))
+    dividend, divisor = (indices.product(own.elements()) for own in (top - bottom, bottom - top))
+    exact = Algebra().exact_quotient(dividend.node, divisor.node)
+    return sizes.settled(dividend // divisor if exact is None else index(exact))
 
 
 def _groups(old: Sequence[Value], new: Sequence[Value]) -> list[Group]:

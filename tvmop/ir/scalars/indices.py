@@ -79,6 +79,10 @@ def product(factors: Iterable[Any]) -> Value:
     return reduce(lambda a, b: a * index(b), factors, index(1))
 
 
+def factors(node: Node) -> list[Node]:
+    return [factor for arg in node.args for factor in factors(arg)] if node.op == "mul" else [node]
+
+
 def flat_position(positions: Sequence[Value], sizes: Sequence[Value]) -> Value:
     total = index(0)
     for position, length in zip(positions, sizes, strict=True):

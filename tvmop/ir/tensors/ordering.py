@@ -5,14 +5,17 @@ Each gives integers. A gather by those gives the values, and so their gradients.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from typing import Any
 
 from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.indices import greatest, index, least, new_axis
 from tvmop.ir.scalars.value import Value, instruction, lift, where
 from tvmop.ir.tensors import tensor
-from tvmop.ir.tensors.routine import Routine
+from tvmop.ir.tensors.routine import Native, Routine, SizeLimit
 from tvmop.ir.tensors.statements import Builder
 from tvmop.ir.tensors.tensor import Shape, Tensor
+
+_GPU_LIMIT = SizeLimit("the length of an axis that is sorted", lambda shape: shape[0], 1 << 17)  # a thread has a row
 
 
 def _each(builder: Builder, *shape: Value | Node) -> Iterator[list[Value]]:
@@ -24,9 +27,9 @@ def _each(builder: Builder, *shape: Value | Node) -> Iterator[list[Value]]:
         yield list(map(index, axes))
 
 
-def _found(builder: Builder, axes: Sequence[Node], arrays: Sequence[Tensor], *operands: Tensor) -> Tensor:
+def _found(builder: Builder, axes: Sequence[Node], arrays: Sequence[Tensor], *operands: Tensor, **more: Any) -> Tensor:
     statements, batch = tuple(builder.blocks[0]), tensor.batch_of(operands)
-    return Routine(arrays[0].name, tuple(axes), statements, tuple(arrays), 1, batch).outputs[0]
+    return Routine(arrays[0].name, tuple(axes), statements, tuple(arrays), 1, batch, **more).outputs[0]
 
 
 def _positions(name: str, shape: Shape) -> Tensor:
@@ -71,12 +74,13 @@ def search(ordered: Tensor, values: Tensor, side: str) -> Tensor:
     return _found(builder, axes, [result], ordered, values)
 
 
-def sorting_order(keys: Tensor) -> Tensor:
-    """A stable argsort of integers along the last axis, by Batcher's bitonic network.
+def sorting_order(keys: Tensor, count: Value, native: Native) -> Tensor:
+    """The first `count` of a stable argsort of integers along the last axis, by Batcher's bitonic network.
 
     Which elements it compares does not depend on them, so rows go side by side in lanes.
     """
-    builder, result, axes = Builder(), _positions("argsort", keys.shape), list(map(new_axis, keys.shape[:-1]))
+    builder, result = Builder(), _positions("argsort", (*keys.shape[:-1], count.node))
+    axes = list(map(new_axis, keys.shape[:-1]))
     length = keys.sizes[-1]
     held, order = (
         Tensor("keys", keys.shape[-1:], keys.dtype, frozenset()),
@@ -92,9 +96,11 @@ def sorting_order(keys: Tensor) -> Tensor:
             )
             with builder.when((i < partner) & (partner < length)):
                 _exchange(builder, held, order, i, partner)
-    for (i,) in _each(builder, length):
+    for (i,) in _each(builder, count):
         builder.write(result[(*axes, i)].node, builder.read(order[i].node))
-    return _found(builder, axes, [result, held, order], keys)
+    return _found(
+        builder, axes, [result, held, order], keys, operands=(keys,), ranks=(1,), native=native, gpu_limit=_GPU_LIMIT
+    )
 
 
 def _exchange(builder: Builder, keys: Tensor, order: Tensor, low: Value, high: Value) -> None:

@@ -39,6 +39,7 @@ class Native(NamedTuple):
 
     should_run: Callable[..., bool]  # (context, arrays, items), from the shapes and dtypes alone
     run: Callable[..., Any]  # (context, arrays) -> Status
+    is_threaded: bool = False  # whether items may run at the same time, which needs a `run` with no threads of its own
 
 
 class SizeLimit(NamedTuple):
