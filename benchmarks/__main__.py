@@ -10,7 +10,7 @@ import numpy as np
 
 import benchmarks
 import tvmop
-from benchmarks import distribution_rows, frameworks, latency, machine, peers, tensor_rows, users_ops
+from benchmarks import distribution_rows, frameworks, idioms, latency, machine, peers, tensor_rows, users_ops
 from benchmarks.rows import Row, rows
 from tvmop.tools.benchmark import memory_usage, race
 
@@ -67,7 +67,7 @@ def main() -> None:
         "rows",
         nargs="*",
         default=[".*"],
-        help="regular expressions for whole labels, or workloads, latency, frameworks or machine",
+        help="regular expressions for whole labels, or workloads, idioms, latency, frameworks or machine",
     )
     parser.add_argument("--without", action="append", default=[], metavar="PEER", help="such as torch.compile")
     options = parser.parse_args()
@@ -80,7 +80,7 @@ def main() -> None:
             print(f"| {row.label} | {dtype} | {measure(row, dtype, options.without)} |", flush=True)
     for line in users_ops.lines(wanted, options.without):
         print(line, flush=True)
-    for section in latency, frameworks, machine:
+    for section in idioms, latency, frameworks, machine:
         if wanted(section.__name__.rpartition(".")[2]):
             print("", *section.lines(), sep="\n", flush=True)
 

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import torch
 
-from benchmarks import further_workloads, workload_formulas, workloads
+from benchmarks import further_workloads, numpy_workloads, workload_formulas, workloads
 from tvmop.tools.benchmark import race
 
 # A shape for each argument, whose elements are normal; or a shape and a function of such elements.
@@ -99,19 +99,22 @@ def _measure(name: str, shapes: Sequence[Any], without: Sequence[str]) -> tuple[
         "in PyTorch": _in_torch(op, arrays, grad),
         "in JAX": _in_jax(op, arrays, grad),
     }
+    rewritten = (
+        {"in NumPy": partial(getattr(numpy_workloads, name).value_and_vjp, grad, *arrays)} if name in TUNED else {}
+    )
     peers = {
         "torch": _in_torch(in_torch, arrays, grad),
         "torch.compile": _in_torch(torch.compile(in_torch, dynamic=False), arrays, grad),
         "jax": _in_jax(partial(formula, Jax()), arrays, grad),
     }
     peers = {peer: call for peer, call in peers.items() if peer not in without}
-    for label, call in (ours | peers).items():
+    for label, call in (ours | rewritten | peers).items():
         for found, wanted in zip(_flat(*call()), expected, strict=True):
             if np.mean(abs(found - wanted) <= 2e-3 * abs(wanted).max()) < 0.999:  # rounding may move a kink
                 raise SystemExit(f"{name}: {label} disagrees with tvmop on arrays")
-    times = race(ours | peers)
+    times = race(ours | rewritten | peers)
     fastest = min(peers, key=times.__getitem__)
-    ratios = [times[fastest] / times[way] for way in ours]
+    ratios = [times[fastest] / times[way] for way in ours | rewritten]
     cells = f"{times['on arrays'] * 1e3:.3g}", f"{times[fastest] * 1e3:.3g} {fastest}", *(f"{r:.2f}" for r in ratios)
     return f"| {name} | {' | '.join(cells)} | {first:.1f} |", ratios
 
@@ -121,8 +124,9 @@ def lines(is_wanted: Callable[[str], Any], without: Sequence[str]) -> Iterator[s
         chosen, found = [name for name in table if is_wanted(name) or is_wanted("workloads")], []
         if not chosen:
             continue
-        yield f"\n| {title} | tvmop, ms | Fastest peer | Ratio | Through PyTorch | Through JAX | First call, s |"
-        yield "|---" * 7 + "|"
+        ways = ["Ratio", "Through PyTorch", "Through JAX", *["Written in NumPy"] * (table is TUNED)]
+        yield f"\n| {title} | tvmop, ms | Fastest peer | {' | '.join(ways)} | First call, s |"
+        yield "|---" * (4 + len(ways)) + "|"
         for name in chosen:
             line, ratios = _measure(name, table[name], without)
             found.append(ratios)

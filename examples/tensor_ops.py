@@ -1,68 +1,55 @@
-"""Ops over whole tensors, with no schedule and no backward: tvmop build examples/tensor_ops.py -o out/tensor_ops"""
+"""Ops over whole arrays, in plain NumPy and SciPy: tvmop build examples/tensor_ops.py -o out/tensor_ops"""
 
 import numpy as np
-from tvm import te, topi
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import gammaln, logsumexp, softmax
 
 import tvmop
-from tvmop import ops
 
 WITH_INDICES = [("float32", "int64"), ("float64", "int64")]
 
 
-@tvmop.defop(signature="(m,d),(n,d)->(m,n)")
+@tvmop.defop(signature="(m,d),(n,d)")
 def sqdist(a, b):
     """Squared distances between the rows of a and those of b."""
-    d = te.reduce_axis((0, a.shape[1]))
-    return te.compute((a.shape[0], b.shape[0]), lambda i, j: te.sum((a[i, d] - b[j, d]) ** 2, axis=d))
+    return ((a[:, None] - b) ** 2).sum(-1)
 
 
-@tvmop.defop(signature="(n),(n),(n)->(n)")
+@tvmop.defop(signature="(n),(n),(n)")
 def layer_norm(x, scale, shift):
     """x with mean 0 and variance 1, then scaled and shifted."""
-    (n,) = x.shape
-    k = te.reduce_axis((0, n))
-    mean = te.compute((), lambda: te.sum(x[k], axis=k) / n)
-    variance = te.compute((), lambda: te.sum((x[k] - mean) ** 2, axis=k) / n)
-    return (x - mean) * ops.rsqrt(variance + 1e-5) * scale + shift
+    return (x - x.mean()) * (x.var() + 1e-5) ** -0.5 * scale + shift
 
 
-@tvmop.defop(signature="(c,h,w),(o,c,r,s)->(o,p,q)")
+@tvmop.defop(signature="(c,h,w),(o,c,r,s)")
 def conv2d(image, filters):
     """A convolution with stride 2, over an image padded by 1."""
-    (channels, height, width), (count, _, rows, columns) = image.shape, filters.shape
-    padded = te.compute(
-        (channels, height + 2, width + 2),
-        lambda c, y, x: te.if_then_else(te.all(y >= 1, y <= height, x >= 1, x <= width), image[c, y - 1, x - 1], 0.0),
-    )
-    c, r, s = (te.reduce_axis((0, size)) for size in (channels, rows, columns))
-    return te.compute(
-        (count, (height + 2 - rows) // 2 + 1, (width + 2 - columns) // 2 + 1),
-        lambda o, y, x: te.sum(padded[c, 2 * y + r, 2 * x + s] * filters[o, c, r, s], axis=[c, r, s]),
-    )
+    padded = np.pad(image, ((0, 0), (1, 1), (1, 1)))
+    windows = sliding_window_view(padded, filters.shape[2:], axis=(1, 2))[:, ::2, ::2]
+    return np.einsum("cyxrs,ocrs->oyx", windows, filters)
 
 
-@tvmop.defop(signature="(n,c,h,w)->(n,c,p,q)")
+@tvmop.defop(signature="(n,c,h,w)")
 def max_pool(images):
     """The largest of each 3 x 3 window, with stride 2 and padding 1."""
-    return topi.nn.pool2d(images, (3, 3), (2, 2), (1, 1), (1, 1, 1, 1), "max")
+    padded = np.pad(images, ((0, 0), (0, 0), (1, 1), (1, 1)), constant_values=-np.inf)
+    return sliding_window_view(padded, (3, 3), axis=(2, 3))[:, :, ::2, ::2].max((-2, -1))
 
 
-@tvmop.defop(signature="(v,d),()->(d)", dtype=WITH_INDICES)
+@tvmop.defop(signature="(v,d),()", dtype=WITH_INDICES)
 def embedding(table, word):
     """A row of the table. Its gradient is a scatter-add."""
-    return te.compute(table.shape[1:], lambda j: table[word, j])
+    return table[word]
 
 
-@tvmop.defop(signature="(c),()->()", dtype=WITH_INDICES)
+@tvmop.defop(signature="(c),()", dtype=WITH_INDICES)
 def cross_entropy(logits, label):
     """The negative log-probability of a label."""
-    return ops.logsumexp(logits) - logits[label]
+    return logsumexp(logits) - logits[label]
 
 
-@tvmop.defop(signature="(n,c),(c),(n,c)->()")
+@tvmop.defop(signature="(n,c),(c),(n,c)")
 def count_loss(counts, r, logits):
     """Minus the summed log-probability of negative-binomial counts, with a softmax for their probabilities."""
-    p = ops.softmax(logits)
-    return -ops.sum(
-        ops.lgamma(counts + r) - ops.lgamma(r) - ops.lgamma(counts + 1) + r * np.log(p) + counts * np.log1p(-p)
-    )
+    p = softmax(logits, axis=-1)
+    return -np.sum(gammaln(counts + r) - gammaln(r) - gammaln(counts + 1) + r * np.log(p) + counts * np.log1p(-p))

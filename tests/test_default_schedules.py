@@ -5,7 +5,7 @@ import pytest
 from tvm import s_tir, te
 
 import tvmop
-from examples import tensor_ops
+from examples import index_expressions
 from tests.checks import assert_close
 from tvmop.codegen.lowering import defaults, traits
 from tvmop.format import specialisation
@@ -41,7 +41,7 @@ CASES = {
     "columns": (matrix(lambda x: summed(x, 0), "(n)"), lambda x: x.sum(0), LONG),
     "windows": (matrix(windows, "(m,k)"), lambda x: x[:, :-2] + x[:, 1:-1] + x[:, 2:], LONG),
     "tiles": (
-        matrix(lambda x: tensor_ops.sqdist.__wrapped__(x, x), "(m,m)"),
+        matrix(lambda x: index_expressions.sqdist.__wrapped__(x, x), "(m,m)"),
         lambda x: ((x[:, None] - x) ** 2).sum(-1),
         [(2, 2), (3, 4), (7, 5), (21, 9), (75, 300)],
     ),
@@ -111,7 +111,7 @@ def test_the_printed_default_gives_the_same_bits(case, random, monkeypatch):
 
 def test_the_printed_default_of_a_backward_gives_the_same_bits(random):
     default, own = (
-        tvmop.defop("op", signature="(n),(n),(n)->(n)", dtype="float32")(tensor_ops.layer_norm.__wrapped__)
+        tvmop.defop("op", signature="(n),(n),(n)->(n)", dtype="float32")(index_expressions.layer_norm.__wrapped__)
         for _ in range(2)
     )
     own.gradient.schedule("cpu", fused=True)(pasted(shown(default, "schedule", of_gradient=True)))

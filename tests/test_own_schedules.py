@@ -6,7 +6,7 @@ from scipy import special
 from tvm import te
 
 import tvmop
-from examples import tensor_ops
+from examples import index_expressions
 from tests.checks import assert_close
 from tvmop.codegen import compilation
 from tvmop.tools import show
@@ -244,7 +244,7 @@ def outermost(sch, block):
 
 def test_a_backward_on_every_device(device, random):
     default, op = (
-        tvmop.defop("op", signature="(n),(n),(n)->(n)", dtype="float64")(tensor_ops.layer_norm.__wrapped__)
+        tvmop.defop("op", signature="(n),(n),(n)->(n)", dtype="float64")(index_expressions.layer_norm.__wrapped__)
         for _ in range(2)
     )
     for target in "cpu", "cuda":

@@ -7,6 +7,7 @@ from pathlib import Path
 import grimp
 import pytest
 
+from scripts import numpy_table
 from tvmop import ops
 
 ROOT = Path(__file__).parent.parent
@@ -23,6 +24,10 @@ def test_the_code_in_the_docs_runs(page, run_python):
 
 def test_the_table_of_ops_is_complete():
     assert re.findall(r"^\| `(\w+)\(", (ROOT / "docs/ops.md").read_text(), re.M) == list(ops)
+
+
+def test_the_table_of_numpys_functions_is_current():
+    assert numpy_table.PAGE.read_text() == numpy_table.page()
 
 
 def test_no_module_is_in_an_import_cycle():

@@ -6,7 +6,7 @@ from scipy import special
 from tvm import te, topi
 
 import tvmop
-from examples import tensor_ops
+from examples import index_expressions
 from tests.checks import assert_close
 from tvmop.tools import cli
 
@@ -42,7 +42,7 @@ def with_schedule(formula, signature, schedule):
 
 
 def sqdist(schedule):
-    return with_schedule(tensor_ops.sqdist.__wrapped__, "(m,d),(n,d)->(m,n)", schedule)
+    return with_schedule(index_expressions.sqdist.__wrapped__, "(m,d),(n,d)->(m,n)", schedule)
 
 
 @pytest.mark.parametrize("schedule", [tiled, bound, factored, lambda sch: None], ids=lambda f: f.__name__.strip("<>"))
@@ -90,7 +90,7 @@ def test_what_a_schedule_cannot_do():
         tvmop.defop("op")(lambda x: x).schedule("tpu")
 
 
-SQDIST = f"{tensor_ops.__file__}:sqdist"
+SQDIST = f"{index_expressions.__file__}:sqdist"
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from torch.nn import functional
 from tvm import te, topi
 
 import tvmop
-from examples import tensor_ops
+from examples import index_expressions, tensor_ops
 from tests.checks import assert_close, assert_same_bits
 from tests.devices import Emulated
 from tvmop import ops
@@ -299,6 +299,6 @@ def test_bad_shapes():
     with pytest.raises(ValueError, match=r"sqdist: the leading axes .* do not broadcast"):
         tensor_ops.sqdist(np.ones((2, 2, 3)), np.ones((3, 2, 3)))
     with pytest.raises(ValueError, match=r"conv2d: .* would make a tensor of shape"):
-        tensor_ops.conv2d(np.ones((1, 1, 1)), np.ones((1, 1, 9, 9)))
+        index_expressions.conv2d(np.ones((1, 1, 1)), np.ones((1, 1, 9, 9)))
     with pytest.raises(IndexError, match="index 0 is out of range for axis 0 of x, whose size is 0"):
         vector_op(lambda x: x[0], "(n)->()")(np.ones(0))

@@ -101,7 +101,7 @@ def _kernels(observations: list[tuple[int, bytes | None, int]]) -> list[Kernel]:
             names[text.decode()] = None
             kept += [Intermediate(text.decode(), amount, _PLACES[Observation(kind)])] if kind in _PLACES else []
         elif kind != Observation.GROUP:
-            name = ", ".join(names) + " (BLAS or LAPACK)" * (kind == Observation.LIBRARY)
+            name = ", ".join(names) + " (native routine)" * (kind == Observation.LIBRARY)
             group.append(Kernel(name, max(1, amount), done[-1].group + 1 if done else 1, tuple(kept)))
             names, kept = {}, []
         else:

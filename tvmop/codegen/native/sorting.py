@@ -74,29 +74,36 @@ def _sort(row: _Row, order: Pointer[int], spare: Pointer[int], length: int) -> N
     keys, low_bits, digit = row.keys, row.position_bits, _LONG_DIGIT if length >= _LONG_ROW else _SHORT_DIGIT
     least, most = keys[order[0]], keys[order[0]]
     for i in range(length):
-        least, most = min(least, keys[order[i]]), max(most, keys[order[i]])
+        key = keys[order[i]]
+        least, most = min(least, key), max(most, key)
     spread = bit_length((most >> 1) - (least >> 1) + 1) + 1  # bits, without overflow
     dropped = max(0, spread - min(_PASSES * digit, 63 - low_bits))
     for i in range(length):
         order[i] |= ((keys[order[i]] >> dropped) - (least >> dropped)) << low_bits
     words = _by_digits(row, order, spare, length, digit)
-    start = 0
+    start, shared = 0, words[0] >> low_bits
     for i in range(length):
-        is_last = i + 1 == length or (words[i] ^ words[i + 1]) >> low_bits != 0
-        order[i] = words[i] & ((1 << low_bits) - 1)
-        if is_last and dropped and i > start:
-            _sort(row, order + start, spare + start, i + 1 - start)
-        start = i + 1 if is_last else start
+        word = words[i]
+        order[i] = word & ((1 << low_bits) - 1)
+        if dropped and word >> low_bits != shared:
+            if i - start > 1:
+                _sort(row, order + start, spare + start, i - start)
+            start, shared = i, word >> low_bits
+    if dropped and length - start > 1:
+        _sort(row, order + start, spare + start, length - start)
 
 
 @native
 def _by_digits(row: _Row, words: Pointer[int], spare: Pointer[int], length: int, digit: int) -> Pointer[int]:
     """Sorts by the bits above the positions, and returns whichever of the two arrays has the result."""
     counts, mask, low_bits = row.counts, (1 << digit) - 1, row.position_bits
+    middle, high = counts + (1 << digit), counts + (2 << digit)
     libc.memset(address(counts), Int32(0), (_PASSES << digit) * WORD)
     for i in range(length):
-        for number in range(_PASSES):
-            counts[(number << digit) + (words[i] >> (low_bits + number * digit) & mask)] += 1
+        bits = words[i] >> low_bits
+        counts[bits & mask] += 1
+        middle[bits >> digit & mask] += 1
+        high[bits >> 2 * digit] += 1
     for number in range(_PASSES):
         starts, shift, total = counts + (number << digit), low_bits + number * digit, 0
         if starts[words[0] >> shift & mask] == length:
