@@ -40,7 +40,7 @@ def pair_energy(x):
     return (1 / np.linalg.norm(x[:, None] - x, axis=-1)[np.triu_indices(len(x), 1)]).sum()
 
 
-# Each has a function, its signature, and for each argument a shape of normal floats, or a length and a bound of integers.
+# Each has a function, its signature, and for each argument a shape of floats, or a length and a bound of integers.
 MILLION, SQUARE = [(10**6,)], [(1000, 1000)]
 IDIOMS = {
     "Jacobi step, by assignment": (jacobi, "(h,w)", SQUARE),

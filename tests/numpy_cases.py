@@ -114,12 +114,18 @@ def unpacked(p):
 CASES = {
     "slices": lambda x: (x[1:], x[:-2], x[::-1], x[5:1:-2], x[-3:], x[1::3], x[2:100], x[3:1], x[len(x) // 2 :]),
     "differences": lambda x, a: (x[2:] - 2 * x[1:-1] + x[:-2], a[1:, :-1] * a[:-1, 1:], a - a[:1], a * a[:, -1:]),
-    "integers": lambda x, a, t: (x[0] * x[-1], a[0], a[-1, 1:], a[:, 2], t[..., 0], t[1][2], t[-2, :, -1], x[len(x) - 2]),
+    "integers": lambda x, a, t: (
+        x[0] * x[-1], a[0], a[-1, 1:], a[:, 2], t[..., 0], t[1][2], t[-2, :, -1], x[len(x) - 2],
+    ),
     "new axes": lambda x, v, z: (x[:, None] * v, x[None, ::2, None], x[...], z[None], v[0][None]),
     "index arrays": lambda a, v, ids: (v[ids], a[:, ids], a[np.arange(len(a)), ids], a[[0, -1, 0]], v[ids[:, None]]),
-    "index arrays apart": lambda t, ids: (t[0, :, [1, 0]], t[[1, 2], :, [0, 2]], t[:, ids, 1], t[None, :2, ids[:2], [0]]),
+    "index arrays apart": lambda t, ids: (
+        t[0, :, [1, 0]], t[[1, 2], :, [0, 2]], t[:, ids, 1], t[None, :2, ids[:2], [0]],
+    ),
     "known masks": lambda p: (p[:, np.array([True, False, True])], p[:, [False, False, True]]),
-    "masks": lambda x, y, a: (x[y > 0].sum(), (x[y > 0] * y[y > 0]).mean(), a[x > 0].max(0), (a[x > 0] ** 2).sum(1).std()),
+    "masks": lambda x, y, a: (
+        x[y > 0].sum(), (x[y > 0] * y[y > 0]).mean(), a[x > 0].max(0), (a[x > 0] ** 2).sum(1).std(),
+    ),
     "indices from data": lambda a, v, bins: (a[bins[0]], v[: bins[1]].sum(), a[bins[2] : bins[2] + 2], v[v.argmax()]),
     "slices assigned": slices_assigned,
     "written through views": written_through_views,
@@ -128,60 +134,171 @@ CASES = {
     "written by functions": written_by_functions,
     "filled in": filled_in,
     "unpacked": unpacked,
-    "transposes": lambda t: (t.T, t.mT, t.transpose(1, 0, 2), t.swapaxes(0, -1), np.moveaxis(t, 0, -1), np.linalg.matrix_transpose(t)),
-    "reshapes": lambda t, a: (t.reshape(len(t), -1), t.ravel(), a.reshape(-1, 2, 2), a.T.flatten(), a.reshape(a.shape[::-1], order="F")),
-    "unit axes": lambda x, z: (np.expand_dims(x, (0, 2)), x[None, :, None].squeeze(), np.atleast_1d(z), np.atleast_2d(x), np.atleast_3d(x)),
-    "broadcasts": lambda x, v: (np.broadcast_to(v, np.broadcast_shapes((len(x), 1), v.shape)), *np.broadcast_arrays(x[:, None], v)),
-    "flips": lambda a: (np.flip(a), np.fliplr(a), np.flipud(a), np.rot90(a), np.roll(a, 2), np.roll(a, (1, -9), (0, 1))),
-    "joins": lambda x, v, a: (np.concatenate([x, [1], v]), np.stack([x, 2 * x], -1), np.hstack([a, a]), np.vstack([a, v]), np.dstack([a, a])),
-    "more joins": lambda x, a, s: (np.column_stack([x, a]), np.append(x, x[0]), np.block([[s, s], [s.T, np.eye(len(s))]])),
-    "splits": lambda a, p: (*np.split(a, 2, 1), *np.array_split(a, 3), *np.hsplit(a, [1]), *np.vsplit(a, [2, 5]), *np.unstack(p, axis=1)),
+    "transposes": lambda t: (
+        t.T, t.mT, t.transpose(1, 0, 2), t.swapaxes(0, -1), np.moveaxis(t, 0, -1), np.linalg.matrix_transpose(t),
+    ),
+    "reshapes": lambda t, a: (
+        t.reshape(len(t), -1), t.ravel(), a.reshape(-1, 2, 2), a.T.flatten(), a.reshape(a.shape[::-1], order="F"),
+    ),
+    "unit axes": lambda x, z: (
+        np.expand_dims(x, (0, 2)), x[None, :, None].squeeze(), np.atleast_1d(z), np.atleast_2d(x), np.atleast_3d(x),
+    ),
+    "broadcasts": lambda x, v: (
+        np.broadcast_to(v, np.broadcast_shapes((len(x), 1), v.shape)), *np.broadcast_arrays(x[:, None], v),
+    ),
+    "flips": lambda a: (
+        np.flip(a), np.fliplr(a), np.flipud(a), np.rot90(a), np.roll(a, 2), np.roll(a, (1, -9), (0, 1)),
+    ),
+    "joins": lambda x, v, a: (
+        np.concatenate([x, [1], v]), np.stack([x, 2 * x], -1), np.hstack([a, a]), np.vstack([a, v]), np.dstack([a, a]),
+    ),
+    "more joins": lambda x, a, s: (
+        np.column_stack([x, a]), np.append(x, x[0]), np.block([[s, s], [s.T, np.eye(len(s))]]),
+    ),
+    "splits": lambda a, p: (
+        *np.split(a, 2, 1), *np.array_split(a, 3), *np.hsplit(a, [1]), *np.vsplit(a, [2, 5]), *np.unstack(p, axis=1),
+    ),
     "repeats": lambda v, a, c: (np.tile(v, (2, 3)), a.repeat(2, 0), np.repeat(v, len(a)), np.repeat(c, [2, 0, 1])),
-    "pads": lambda a, v: (np.pad(a, 1), np.pad(a, ((1, 0), (2, 3)), constant_values=(v[0], 2)), np.pad(a, {1: 2}, "edge")),
-    "wide pads": lambda v: tuple(np.pad(v, width, mode) for mode in ("reflect", "symmetric", "wrap") for width in (2, (9, 1))),
-    "triangles": lambda a, s, v: (np.tril(a), np.triu(a, -1), np.diag(v, -1), np.diag(s) * v, s[np.triu_indices(len(s), 1)], s[np.tril_indices(len(s))]),
+    "pads": lambda a, v: (
+        np.pad(a, 1), np.pad(a, ((1, 0), (2, 3)), constant_values=(v[0], 2)), np.pad(a, {1: 2}, "edge"),
+    ),
+    "wide pads": lambda v: (
+        tuple(np.pad(v, width, mode) for mode in ("reflect", "symmetric", "wrap") for width in (2, (9, 1)))
+    ),
+    "triangles": lambda a, s, v: (
+        np.tril(a), np.triu(a, -1), np.diag(v, -1), np.diag(s) * v, s[np.triu_indices(len(s), 1)],
+        s[np.tril_indices(len(s))],
+    ),
     "diagonals": lambda t, s: (t.diagonal(1), t.trace(), np.trace(t, -1, 1, 2), s[np.diag_indices(len(s))]),
-    "windows": lambda x, a: (sliding_window_view(x, 3).mean(-1), sliding_window_view(a, (2, 3)), np.diff(a, 2, 0), np.diff(x, prepend=0)),
-    "takes": lambda a, v, ids: (np.take_along_axis(a, ids[:, None], 1), a.take(ids, 1), np.take(v, ids * 3, mode="wrap"), a[np.ix_(ids, ids)]),
-    "fills": lambda x, z: (np.zeros((2, len(x))), np.ones(x.shape, int), np.full(x.size, z), np.empty(len(x)) * 0 > 1, np.ones_like(x), np.full_like(x, z)),
-    "grids": lambda x, v: (np.eye(len(x), len(v), 1), np.identity(len(v)), np.tri(len(v)), *np.meshgrid(x, v), np.indices((2, len(v))), np.fromfunction(np.hypot, v.shape * 2)),
-    "ranges": lambda x, z: (np.arange(len(x)) * x, np.arange(len(x), 0, -2), np.linspace(0, 1, len(x)), np.linspace(z, x, 3, False), np.logspace(0, z, len(x))),
-    "arrays": lambda x, z: (np.array([[z, 1], [x[0], -z]]), np.asarray([x, x * x]), np.asanyarray(x), np.ascontiguousarray(z), np.copy(x), np.astype(x * 9, "int8")),
-    "constants": lambda x, ids, c: (np.exp(x[:, None] * NODES) @ WEIGHTS, TABLE[ids], TABLE[ids, 1] * x, c * [1, 2, 4], c[0] * TABLE),
-    "measures": lambda a: a * np.size(a) / np.shape(a)[1] + np.ndim(a) + np.isscalar(a) + np.isrealobj(a) - np.iscomplexobj(a) + np.result_type(a, 1).itemsize,
-    "products": lambda a, b, v, x: (a.dot(b), np.dot(x, a), np.outer(x, v), np.inner(a, a), np.vdot(a, a), np.linalg.multi_dot([x, a, b]), np.kron(v, b)),
-    "stacked products": lambda t, b, v, s: (np.tensordot(t, b), np.dot(t.mT, b), np.vecdot(t, t), np.matvec(t.mT, v), np.vecmat(v, t), np.linalg.matrix_power(s, 3)),
-    "array API products": lambda s, v, c: (np.linalg.matmul(s, v), np.linalg.outer(v, v), np.linalg.vecdot(s, v), np.linalg.cross(c, c[::-1]), np.linalg.vector_norm(s)),
-    "einsum": lambda a, b, s, t, v: (np.einsum("ij,jk", a, b), np.einsum("ii->i", s), np.einsum("...jk,jk->...", t, b), np.einsum("ij,jk,kl,l->i", a, s, s, v), np.einsum(s, [0, 0])),
+    "windows": lambda x, a: (
+        sliding_window_view(x, 3).mean(-1), sliding_window_view(a, (2, 3)), np.diff(a, 2, 0), np.diff(x, prepend=0),
+    ),
+    "takes": lambda a, v, ids: (
+        np.take_along_axis(a, ids[:, None], 1), a.take(ids, 1), np.take(v, ids * 3, mode="wrap"), a[np.ix_(ids, ids)],
+    ),
+    "fills": lambda x, z: (
+        np.zeros((2, len(x))), np.ones(x.shape, int), np.full(x.size, z), np.empty(len(x)) * 0 > 1, np.ones_like(x),
+        np.full_like(x, z),
+    ),
+    "grids": lambda x, v: (
+        np.eye(len(x), len(v), 1), np.identity(len(v)), np.tri(len(v)), *np.meshgrid(x, v), np.indices((2, len(v))),
+        np.fromfunction(np.hypot, v.shape * 2),
+    ),
+    "ranges": lambda x, z: (
+        np.arange(len(x)) * x, np.arange(len(x), 0, -2), np.linspace(0, 1, len(x)), np.linspace(z, x, 3, False),
+        np.logspace(0, z, len(x)),
+    ),
+    "arrays": lambda x, z: (
+        np.array([[z, 1], [x[0], -z]]), np.asarray([x, x * x]), np.asanyarray(x), np.ascontiguousarray(z), np.copy(x),
+        np.astype(x * 9, "int8"),
+    ),
+    "constants": lambda x, ids, c: (
+        np.exp(x[:, None] * NODES) @ WEIGHTS, TABLE[ids], TABLE[ids, 1] * x, c * [1, 2, 4], c[0] * TABLE,
+    ),
+    "measures": lambda a: (
+        a * np.size(a) / np.shape(a)[1] + np.ndim(a) + np.isscalar(a)
+        + np.isrealobj(a) - np.iscomplexobj(a) + np.result_type(a, 1).itemsize
+    ),
+    "products": lambda a, b, v, x: (
+        a.dot(b), np.dot(x, a), np.outer(x, v), np.inner(a, a), np.vdot(a, a), np.linalg.multi_dot([x, a, b]),
+        np.kron(v, b),
+    ),
+    "stacked products": lambda t, b, v, s: (
+        np.tensordot(t, b), np.dot(t.mT, b), np.vecdot(t, t), np.matvec(t.mT, v), np.vecmat(v, t),
+        np.linalg.matrix_power(s, 3),
+    ),
+    "array API products": lambda s, v, c: (
+        np.linalg.matmul(s, v), np.linalg.outer(v, v), np.linalg.vecdot(s, v), np.linalg.cross(c, c[::-1]),
+        np.linalg.vector_norm(s),
+    ),
+    "einsum": lambda a, b, s, t, v: (
+        np.einsum("ij,jk", a, b), np.einsum("ii->i", s), np.einsum("...jk,jk->...", t, b),
+        np.einsum("ij,jk,kl,l->i", a, s, s, v), np.einsum(s, [0, 0]),
+    ),
     "cross": lambda p, c: (np.cross(p, c), np.cross(p.T, p.T[::-1], axis=0)),
-    "convolve": lambda x, v: (*(np.convolve(*pair, mode) for pair in ((x, v), (v, x)) for mode in ("full", "same", "valid")), np.convolve(x, [1, 2, 1])),
-    "correlate": lambda x, v: (np.correlate(x, v), np.correlate(x, v, "same"), np.correlate(v, x, "same"), np.correlate(v, x, "full")),
-    "norms": lambda a: (np.linalg.norm(a), *(np.linalg.norm(a, order, 1, True) for order in (None, 0, 1, 3, np.inf)), np.linalg.norm(a, 1)),
+    "convolve": lambda x, v: (
+        *(np.convolve(*pair, mode) for pair in ((x, v), (v, x)) for mode in ("full", "same", "valid")),
+        np.convolve(x, [1, 2, 1]),
+    ),
+    "correlate": lambda x, v: (
+        np.correlate(x, v), np.correlate(x, v, "same"), np.correlate(v, x, "same"), np.correlate(v, x, "full"),
+    ),
+    "norms": lambda a: (
+        np.linalg.norm(a), *(np.linalg.norm(a, order, 1, True) for order in (None, 0, 1, 3, np.inf)),
+        np.linalg.norm(a, 1),
+    ),
     "singular values": lambda a: (np.linalg.norm(a, 2), np.linalg.svdvals(a), np.linalg.svd(a, compute_uv=False)),
     "polynomials": lambda x, v, c: (np.polyval(c, x), np.polyval(v, x), np.polyval([1, -2], x), np.vander(c, 3) @ c),
-    "series": lambda x: (np.polynomial.polynomial.polyval(x, NODES), np.polynomial.chebyshev.chebval(x, NODES), np.polynomial.legendre.legval(x, NODES)),
+    "series": lambda x: (
+        np.polynomial.polynomial.polyval(x, NODES), np.polynomial.chebyshev.chebval(x, NODES),
+        np.polynomial.legendre.legval(x, NODES),
+    ),
     "interp": lambda x, v: (np.interp(x, NODES, WEIGHTS), np.interp(x, np.sort(v), v, -1, x[0])),
-    "totals": lambda a: (a.sum(0, keepdims=True), np.prod(a, 1), a.max(where=a < 0, initial=-9), np.amin(a, (0, 1)), np.amax(a), a.min(0), np.ptp(a, 0), a.sum(where=a > 0)),
-    "moments": lambda a, v: (a.mean(1), a.std(0, ddof=1), a.var(where=a > -1), np.average(a, 1, v * v), np.cov(a), np.corrcoef(a.T)),
-    "truths": lambda a: ((a > 1).any(0), np.all(a > -1, 1), np.count_nonzero(a > 0), np.allclose(a, a + 1e-9), np.isclose(a, a[0])),
-    "extremes": lambda a: (a.argmax(), a.argmin(0), np.argmax(a > 0, 1, keepdims=True), *np.unravel_index(a.argmin(), a.shape)),
-    "nan totals": lambda gaps: (np.nansum(gaps, 0), np.nanprod(gaps), np.nanmean(gaps, 0), np.nanvar(gaps), np.nanstd(gaps, 0), np.nancumsum(gaps, 1)),
-    "nan extremes": lambda gaps: (np.nanmax(gaps, 1), np.nanmin(gaps), np.nanargmax(gaps, 0), np.nanargmin(gaps), gaps.argmax(1), np.nan_to_num(gaps, nan=2), np.fmax(gaps, 0), np.fmin(1, gaps)),
-    "running": lambda a, x: (a.cumsum(), np.cumsum(a > 0, 0, float), np.cumulative_sum(x, include_initial=True), np.maximum.accumulate(a)),
-    "ufunc methods": lambda a, x, v: (np.add.reduce(a), np.logaddexp.reduce(a, 1), np.subtract.outer(x, v), np.add.reduceat(a, [0, 2, 2, 5]), np.maximum.reduceat(x, [1, 3])),
+    "totals": lambda a: (
+        a.sum(0, keepdims=True), np.prod(a, 1), a.max(where=a < 0, initial=-9), np.amin(a, (0, 1)), np.amax(a),
+        a.min(0), np.ptp(a, 0), a.sum(where=a > 0),
+    ),
+    "moments": lambda a, v: (
+        a.mean(1), a.std(0, ddof=1), a.var(where=a > -1), np.average(a, 1, v * v), np.cov(a), np.corrcoef(a.T),
+    ),
+    "truths": lambda a: (
+        (a > 1).any(0), np.all(a > -1, 1), np.count_nonzero(a > 0), np.allclose(a, a + 1e-9), np.isclose(a, a[0]),
+    ),
+    "extremes": lambda a: (
+        a.argmax(), a.argmin(0), np.argmax(a > 0, 1, keepdims=True), *np.unravel_index(a.argmin(), a.shape),
+    ),
+    "nan totals": lambda gaps: (
+        np.nansum(gaps, 0), np.nanprod(gaps), np.nanmean(gaps, 0), np.nanvar(gaps), np.nanstd(gaps, 0),
+        np.nancumsum(gaps, 1),
+    ),
+    "nan extremes": lambda gaps: (
+        np.nanmax(gaps, 1), np.nanmin(gaps), np.nanargmax(gaps, 0), np.nanargmin(gaps), gaps.argmax(1),
+        np.nan_to_num(gaps, nan=2), np.fmax(gaps, 0), np.fmin(1, gaps),
+    ),
+    "running": lambda a, x: (
+        a.cumsum(), np.cumsum(a > 0, 0, float), np.cumulative_sum(x, include_initial=True), np.maximum.accumulate(a),
+    ),
+    "ufunc methods": lambda a, x, v: (
+        np.add.reduce(a), np.logaddexp.reduce(a, 1), np.subtract.outer(x, v), np.add.reduceat(a, [0, 2, 2, 5]),
+        np.maximum.reduceat(x, [1, 3]),
+    ),
     "calculus": lambda a, x, y: (np.trapezoid(y, x), np.trapezoid(a, dx=0.5, axis=0), *np.gradient(a, 0.1)),
     "bincount": lambda x, v, bins: (np.bincount(bins, minlength=len(v)), np.bincount(bins % 3, x, 4) * 1.0),
-    "sorts": lambda a, x, ids: (np.sort(a), np.sort(a, None), a.argsort(0), np.argsort(ids, stable=True), np.partition(x, 2)[2], x.argpartition(-1)[-1]),
+    "sorts": lambda a, x, ids: (
+        np.sort(a), np.sort(a, None), a.argsort(0), np.argsort(ids, stable=True), np.partition(x, 2)[2],
+        x.argpartition(-1)[-1],
+    ),
     "sorts with nan": lambda gaps: (np.argsort(gaps, 0, stable=True), np.median(gaps, 1)),
     "quantiles": lambda a, x: (np.median(a, 0), np.quantile(x, [0.1, 0.75]), np.percentile(a, 30, keepdims=True)),
-    "searches": lambda a, v, ids, bins: (np.sort(v).searchsorted(a), np.searchsorted(np.sort(ids), bins, "right"), np.digitize(a, NODES), np.isin(ids, bins[:3])),
-    "choices": lambda x, y, bins: (np.where(x > 0, y, 1), np.select([x > 1, x < 0], [x, y], 2), x.clip(0, 1), np.choose(bins, [x, y, 1, 2]), np.piecewise(x, [x < 0], [np.sin, 3])),
-    "elementwise": lambda x, y: (x.round(1), np.around(y), np.real(x).conj(), np.fmod(x, y), np.float_power(abs(x), y), np.heaviside(x, 0), np.sinc(x), np.logaddexp2(x, y)),
-    "operators": lambda x, y: (np.power(x, 2), np.positive(x), *np.divmod(x, y), np.less(x, y), np.less_equal(x, y), np.equal(x, y), np.not_equal(x, y), np.greater(x, y), np.greater_equal(x, y)),
+    "searches": lambda a, v, ids, bins: (
+        np.sort(v).searchsorted(a), np.searchsorted(np.sort(ids), bins, "right"), np.digitize(a, NODES),
+        np.isin(ids, bins[:3]),
+    ),
+    "choices": lambda x, y, bins: (
+        np.where(x > 0, y, 1), np.select([x > 1, x < 0], [x, y], 2), x.clip(0, 1), np.choose(bins, [x, y, 1, 2]),
+        np.piecewise(x, [x < 0], [np.sin, 3]),
+    ),
+    "elementwise": lambda x, y: (
+        x.round(1), np.around(y), np.real(x).conj(), np.fmod(x, y), np.float_power(abs(x), y), np.heaviside(x, 0),
+        np.sinc(x), np.logaddexp2(x, y),
+    ),
+    "operators": lambda x, y: (
+        np.power(x, 2), np.positive(x), *np.divmod(x, y), np.less(x, y), np.less_equal(x, y), np.equal(x, y),
+        np.not_equal(x, y), np.greater(x, y), np.greater_equal(x, y),
+    ),
     "signs": lambda x: (np.signbit(x), np.isposinf(x), np.isneginf(x)),
-    "python": lambda x, a: (x * float(x[0]) / math.sqrt(len(x)) * math.log(len(x), 2), x[: int(min(len(x), 3))], max(x) + max(x[0], 0), sum(a), x * np.float32(len(x))),
-    "softmax": lambda a, v: (special.softmax(a), special.log_softmax(a, 1), special.logsumexp(a, 0), *special.logsumexp(a, 1, v, return_sign=True), special.logsumexp(a[a > 0])),
-    "densities": lambda x, y, z: (stats.norm.logpdf(x, y, 2), stats.t(z * z + 1, scale=2).cdf(x), stats.gamma.logpdf(x * x, a=3, scale=np.exp(y)).sum()),
+    "python": lambda x, a: (
+        x * float(x[0]) / math.sqrt(len(x)) * math.log(len(x), 2), x[: int(min(len(x), 3))], max(x) + max(x[0], 0),
+        sum(a), x * np.float32(len(x)),
+    ),
+    "softmax": lambda a, v: (
+        special.softmax(a), special.log_softmax(a, 1), special.logsumexp(a, 0),
+        *special.logsumexp(a, 1, v, return_sign=True), special.logsumexp(a[a > 0]),
+    ),
+    "densities": lambda x, y, z: (
+        stats.norm.logpdf(x, y, 2), stats.t(z * z + 1, scale=2).cdf(x),
+        stats.gamma.logpdf(x * x, a=3, scale=np.exp(y)).sum(),
+    ),
 }  # fmt: skip
 if hasattr(np, "top_k"):  # NumPy 2.6
     CASES["top k"] = lambda a, x: (*np.top_k(a, 2), *np.top_k(x, 3, mode="smallest"), np.sort(x, descending=True))

@@ -29,11 +29,15 @@ U + V; U * V; U[K] - U[K]; np.sin(U * 1.0); U * np.arange(U.shape[-1]); U * np.l
 np.where(U > 0.2, U, V); U.astype("float32"); (U * 4).astype("int16"); U @ np.eye(U.shape[-1], P, S)
 U @ V; np.dot(U, V); np.outer(U, V); np.inner(U, V); np.tensordot(U, U, (A, A)); np.einsum("...i,...i", U, U)
 np.convolve(U, V, "same"); np.convolve(U, V, "valid"); np.linalg.norm(U, axis=A); np.polyval([1, S, 2], U)
-U.sum(A, keepdims=F); U.mean(A); U.max(A, keepdims=F); U.var(A); U.cumsum(A); (U > 0).any(A); (U > 0).all(); U[U > 0].sum()
+U.sum(A, keepdims=F); U.mean(A); U.max(A, keepdims=F); U.var(A); U.cumsum(A); (U > 0).any(A); (U > 0).all()
+U[U > 0].sum()
 U.argmax(A); U.argmin(); np.count_nonzero(U > 0, A); np.nansum(U, A); np.sort(U, A); np.median(U, A)
 np.searchsorted(np.sort(V, None), U + 0.01); np.interp(U, [-1, 0.3, 2], [1, 3, 0]); np.bincount(ids % 4, x, 4) * 1.0
 """
-WRITES = "W[K] = S; W[K] += U[K]; W[K] *= 2; W[W > 0.3] = S; W[ids % len(W)] = U[ids * 0]; W.T[::2] -= 1; np.add.at(W, ids % len(W), U[0])"
+WRITES = """
+W[K] = S; W[K] += U[K]; W[K] *= 2; W[W > 0.3] = S; W[ids % len(W)] = U[ids * 0]; W.T[::2] -= 1
+np.add.at(W, ids % len(W), U[0])
+"""
 
 
 def _split(text):
@@ -95,11 +99,11 @@ class Program:
             if is_write
             else "W = " + self._pick(_split(STEPS))
         )
-        key = self._key(rank)
+        key, axis = self._key(rank), self.random.integers(-rank, max(rank, 1))
         fillers = {
             "U": lambda: first, "V": lambda: self._pick(self.names), "W": lambda: name,
             "K": lambda: key if self.random.random() < 0.6 else self._key(rank),
-            "A": lambda axis=self.random.integers(-rank, max(rank, 1)): str(axis), "B": lambda: self._pick(["0", "-1"]),
+            "A": lambda: str(axis), "B": lambda: self._pick(["0", "-1"]),
             "S": lambda: str(self.random.integers(-3, 4)), "P": lambda: str(self.random.integers(1, 4)),
             "F": lambda: self._pick(["True", "False"]),
         }  # fmt: skip

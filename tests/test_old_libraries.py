@@ -175,3 +175,14 @@ def test_jax(format_1, on_cpu):
         value, slope = jax.jit(loss)(x, 0.5)
     assert value == pytest.approx(-np.trace(special.log_softmax(x**2 / 2, -1)))
     assert slope == pytest.approx(((special.softmax(x**2 / 2, -1) - np.eye(3, 4)) * x**2).sum())
+
+
+def test_an_old_built_in_op_is_todays(tmp_path):
+    shutil.copytree(STORED / "format-2", tmp_path, dirs_exist_ok=True)
+    record = manifest.read(str(tmp_path))
+    record["ops"]["max"] = record["ops"]["row_sums"] | {"arrangement": "reduction", "aliases": ["amax"]}
+    (tmp_path / manifest.FILE_NAME).write_text(json.dumps(record | {"crc32": manifest.checksum(record)}))
+    library, x = tvmop.load(tmp_path), np.arange(6.0).reshape(2, 3)
+    assert_same_bits(library.amax(x, axis=0), x[1])
+    assert_same_bits(library.lookup("max", "float64", 2)(x), x.max())
+    assert_same_bits(library.row_sums(x), x.sum(1))

@@ -71,7 +71,9 @@ class Library:
             self._shared["cuda"] = self._open(files["cuda"])
         kind = LibraryOp if self._manifest["format"] > _LAST_LEGACY_FORMAT else _LegacyOp
         for name, record in records.items():  # plain attributes, which tools and torch.compile can see
-            vars(self).update(dict.fromkeys((name, *record["aliases"]), kind(self, name)))
+            # Format 2 marks the built-in ops whose keywords only its own runtime knew. Today's take their place.
+            op = getattr(builtin(), name) if record.get("arrangement") else kind(self, name)
+            vars(self).update(dict.fromkeys((name, *record["aliases"]), op))
 
     def _mapped(self, file: manifest.Record) -> mmap.mmap:
         path = os.path.join(self._folder, file["name"])

@@ -12,7 +12,6 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
-from tvmop.errors import LibraryError
 from tvmop.format import tensor_abi
 from tvmop.format.abi import ADDING, PRESENT, SAVED
 from tvmop.format.dtypes import to_numpy
@@ -35,8 +34,6 @@ _KEPT = (
 
 def decode_op(name: str, record: dict[str, Any]) -> tuple[Interface, dict[tuple[Variant, str], Any]]:
     """For each variant and role, a Kernel, or the text that `Steps` reads."""
-    if record.get("arrangement"):  # its keywords meant something only to the runtime of its own release
-        raise LibraryError(f"{name} is a built-in op of an earlier tvmop: take it from tvmop.ops instead")
     variants, kernels = [], {}
     for entry in record["variants"]:
         variants.append(Variant(Attrs(freeze(entry["attrs"])), freeze(entry["inputs"]), freeze(entry["outputs"])))

@@ -134,8 +134,8 @@ def resolved(x: Array, key: Any) -> Array | Gather | Masked:
     """The elements that a key stands for. Without arrays in it, that is a view."""
     if is_per_element(key):
         raise DefinitionError(
-            "with the index of a te.compute or of a loop, an array gives only single elements, and takes no assignment: "
-            "write x[i, j], and slice x beforehand"
+            "with the index of a te.compute or of a loop, an array gives only single elements, and takes no "
+            "assignment: write x[i, j], and slice x beforehand"
         )
     if _is_truth_value(key):
         return resolved(x[None], array(key)[None] if is_symbolic(key) else [bool(key)])
@@ -143,7 +143,7 @@ def resolved(x: Array, key: Any) -> Array | Gather | Masked:
     is_advanced = [not (part is None or part is ... or isinstance(part, slice)) for part in parts]
     first = is_advanced.index(True) if any(is_advanced) else 0
     are_adjacent = all(is_advanced[first : first + sum(is_advanced)])
-    basic, arrays, masks = [], dict[int, Array](), list[tuple[int, Array]]()
+    basic, arrays, masks = list[Span | Value | None](), dict[int, Array](), list[tuple[int, Array]]()
     lengths = iter(sizes_of(x))
     for part in _without_ellipsis(parts, x.ndim):
         place = sum(own is None or isinstance(own, Span) for own in basic)

@@ -107,7 +107,7 @@ class Selection(Operators):
 
     __tvmop_tensor__ = __tvmop_model__ = __tvmop_value__ = __tvm_ffi_object__ = refuse
     __array__ = __bool__ = __len__ = __iter__ = __setitem__ = refuse
-    __eq__, __ne__ = Value.__eq__, Value.__ne__  # type: ignore[assignment]
+    __eq__, __ne__ = Value.__eq__, Value.__ne__
     __tvmop_selects__ = True  # so that it, and not an array beside it, maps a function
 
 

@@ -46,7 +46,7 @@ def size(operand: Any) -> Value:
 
 def listed(given: Any) -> list[Any]:
     """One integer, or several."""
-    return list(given) if isinstance(given, Iterable) and getattr(given, "ndim", 1) else [given]
+    return list(given) if isinstance(given, Iterable) and getattr(given, "ndim", None) != 0 else [given]
 
 
 def shape(given: Any) -> list[Value]:

@@ -115,7 +115,7 @@ def _by_diagonals(
 
 @lowers("np.eye")
 def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Array:
-    return _by_diagonals("eye", N, M, k, dtype, Value.__eq__)
+    return _by_diagonals("eye", N, M, k, dtype, operator.eq)
 
 
 @lowers("np.identity")
@@ -125,7 +125,7 @@ def _identity(n: Any, dtype: Any = None) -> Array:
 
 @lowers("np.tri")
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Array:
-    return _by_diagonals("tri", N, M, k, dtype, Value.__le__)
+    return _by_diagonals("tri", N, M, k, dtype, operator.le)
 
 
 @lowers("np.arange")

@@ -52,7 +52,7 @@ def stand_in(real: Any, substitute: Callable[[Any], Any]) -> Any:
             return lambda *args, **kwargs: _Frozen(twin, args, kwargs)
         return lambda *args, **kwargs: known.called(getattr(real, name), partial(_lowered, twin, name), args, kwargs)
 
-    twin = object.__new__(type(type(real).__name__, (type(real),), {"__getattribute__": attribute}))
+    twin: Any = object.__new__(type(type(real).__name__, (type(real),), {"__getattribute__": attribute}))
     twin.__dict__ = vars(real)
     return twin
 

@@ -1,6 +1,7 @@
 """Joining, repeating, padding and gathering."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate
 from types import SimpleNamespace
 from typing import Any
@@ -138,8 +139,8 @@ def _mirrored(i: Value, length: Value, widths: Sequence[Value], repeats_edge: in
 _MARGINS: dict[str, Callable[[Value, Value, Sequence[Value]], Value]] = {
     "edge": lambda i, length, _: least(greatest(i, 0), length - 1),
     "wrap": lambda i, length, _: i % length,
-    "reflect": lambda *place: _mirrored(*place, repeats_edge=0),
-    "symmetric": lambda *place: _mirrored(*place, repeats_edge=1),
+    "reflect": partial(_mirrored, repeats_edge=0),
+    "symmetric": partial(_mirrored, repeats_edge=1),
 }
 
 

@@ -199,7 +199,8 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     if any(map(is_symbolic, known.leaves(a))):
         ordered, values = array(a), array(v)
         dtype = dtypes.common(ordered.dtype.name, values.dtype.name)
-        return holding(ordering.search(*(as_tensor(x.astype(dtype)) for x in (ordered, values)), side), _POSITIONS)
+        found = ordering.search(as_tensor(ordered.astype(dtype)), as_tensor(values.astype(dtype)), side)
+        return holding(found, _POSITIONS)
     table = np.asarray(a)
 
     def search(value: Value) -> Value:

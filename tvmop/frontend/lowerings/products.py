@@ -26,7 +26,7 @@ from tvmop.frontend.arrays.elements import (
     tabulated,
 )
 from tvmop.frontend.lowerings.joining import stack
-from tvmop.frontend.lowerings.shapes import diagonal, moveaxis, ravel
+from tvmop.frontend.lowerings.shapes import diagonal, expand_dims, moveaxis, ravel
 from tvmop.frontend.lowerings.table import borrow, lowers
 from tvmop.ir.scalars import indices
 from tvmop.ir.scalars.indices import greatest, index, least, literal
@@ -197,7 +197,7 @@ def _outer(a: Any, b: Any) -> Array:
 def _kron(a: Any, b: Any) -> Array:
     rank = max(np.ndim(a), np.ndim(b))
     x, y = (array(own)[(*[None] * (rank - np.ndim(own)), ...)] for own in (a, b))
-    product = np.expand_dims(x, range(1, 2 * rank, 2)) * np.expand_dims(y, range(0, 2 * rank, 2))
+    product = expand_dims(x, range(1, 2 * rank, 2)) * expand_dims(y, range(0, 2 * rank, 2))
     return product.reshape([m * n for m, n in zip(sizes_of(x), sizes_of(y), strict=True)])
 
 

@@ -13,12 +13,13 @@ from tvmop.ir.scalars.scopes import stands_for_arrays
 from tvmop.ir.scalars.value import elementwise, lift
 from tvmop.ir.scalars.vocabulary import BUILTINS
 
-_REDUCTIONS = {
+_REDUCTIONS: dict[Any, Any] = {
     np.add: reductions.total, np.multiply: reductions.prod, np.maximum: reductions.largest,
     np.minimum: reductions.smallest, np.logical_and: reductions.every, np.logical_or: reductions.some,
     np.logaddexp: reductions.log_of_total,
 }  # fmt: skip
-_RUNNING = {np.add: "sum", np.maximum: "max", np.minimum: "min"}
+_RUNNING: dict[Any, str] = {np.add: "sum", np.maximum: "max", np.minimum: "min"}
+_SUBTRACTS: dict[Any, bool] = {np.add: False, np.subtract: True}
 
 
 def call(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -65,8 +66,7 @@ def _outer(ufunc: np.ufunc, a: Any, b: Any) -> Array:
 
 
 def _at(ufunc: np.ufunc, x: Any, key: Any, value: Any = None) -> None:
-    sign = {np.add: np.positive, np.subtract: np.negative}[ufunc]
-    assignment.add_at(array(x), key, value if sign is np.positive else -value)
+    assignment.add_at(array(x), key, -value if _SUBTRACTS[ufunc] else value)
 
 
 def _reduceat(ufunc: np.ufunc, x: Any, starts: Any, axis: int = 0) -> Array:
