@@ -102,7 +102,9 @@ def test_a_csr_product(device, library, shape, random):
 
 def test_adjacent_ranges_cost_no_more_than_their_terms():
     offsets = np.arange(0, 1_000_001, 2)  # under a mask, that would be 5e11 terms
-    np.testing.assert_array_equal(segment_max(np.arange(1e6), offsets), offsets[1:] - 1)
+    value, (gradient, _) = segment_max.value_and_vjp(np.ones(500_000), np.arange(1e6), offsets)
+    np.testing.assert_array_equal(value, offsets[1:] - 1)
+    np.testing.assert_array_equal(gradient, np.arange(1e6) % 2)
 
 
 def test_each_segment_has_its_own_maximum(device, library):

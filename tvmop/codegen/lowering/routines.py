@@ -36,6 +36,8 @@ def _widths(frame: Frame) -> list[tuple[int, bool]]:
     takes whole cache lines of them.
     """
     native, source = min(frame.native, MAX_LANES), frame.source
+    if not source.has_lanes:
+        return [(1, False)]
     if len(source.arrays) > source.results:
         return [(native, True)]
     is_down_columns = isinstance(source, Scan) and source.dimension != -1

@@ -46,6 +46,8 @@ def checks(outputs: Sequence[Tensor], *, is_strict: bool = False) -> tuple[Check
                     "signature"
                 )
             outside, used = _somewhere(guard & demand.at(owner) & ~indices.inside(position, size), axes)
+            if outside.node is lift(False).node:
+                continue
             count = _count(outside, used)
             where_found = tensor.define("indices", used, where(outside, index(position), shapes.IN_RANGE).node)
             read = tensor.walk(load.attr for load in graph.find([position], "load"))
@@ -97,14 +99,19 @@ def _count(condition: Value, axes: Sequence[Node]) -> Tensor:
     return tensor.stage("errors", (), axes, (), condition.astype("float64").node, batch=frozenset())
 
 
-def _indices(owner: Tensor) -> Iterator[tuple[Node, Node, str, Value]]:
+def indices_in(roots: Sequence[Node]) -> Iterator[tuple[Node, Node, str, Value]]:
     """(position, size, what it indexes, the condition under which it counts), with inner ones first."""
-    stage, counts = owner.source, guards(owner.source.nodes)
-    for node in graph.walk([*stage.indices, *stage.values]):
+    counts = guards(roots)
+    for node in graph.walk(roots):
         if node.op == "bounded":
             yield node.args[0], node.args[1], node.attr, counts[node]
         for axis, position in enumerate(node.args if node.op == "load" else ()):
             yield position, node.attr.shape[axis], f"axis {axis} of {node.attr.name}", counts[node]
+
+
+def _indices(owner: Tensor) -> Iterator[tuple[Node, Node, str, Value]]:
+    stage = owner.source
+    yield from indices_in([*stage.indices, *stage.values])
     for axis, position in enumerate(stage.indices if stage.scatters else ()):
         yield position, owner.shape[axis], f"axis {axis} of {owner.name}", lift(True)
 

@@ -68,6 +68,13 @@ def without_gradient(value: Tensor) -> Tensor:
     return Custom((value,)).outputs[0]
 
 
+def with_gradient_of(value: Tensor, twin: Tensor) -> Tensor:
+    """`twin` has the same elements. It is computed only if its own gradient needs it."""
+    grad, *others = (Tensor(twin.name, twin.shape, twin.dtype, twin.batch) for _ in range(3))
+    rule, sizes = Program((grad, *others), (grad,)), graph.find(twin.shape, "size", "option")
+    return Custom((value,), (twin,), lambda: rule, tuple(zip(sizes, sizes, strict=True))).outputs[0]
+
+
 def without_rules(outputs: Sequence[Tensor], replacements: dict[Tensor, Tensor]) -> list[Tensor]:
     """The outputs with no Custom left, for when nothing will be differentiated again."""
     done = dict(replacements)
@@ -147,8 +154,12 @@ def remade(
     def shape_of(core: Shape, axes: tuple[Node, ...]) -> Shape:
         return (*map(extent, axes), *graph.substitute(core, sizes or {}))
 
+    def resized(array: Tensor, shape: Shape) -> Tensor:
+        """One that stays as it is keeps its identity, so that equal routines are one."""
+        return array if shape == array.shape else replace(array, shape=shape)
+
     arrays = {
-        array: replace(array, shape=shape_of(array.shape, leading if k < source.results else ()))
+        array: resized(array, shape_of(array.shape, leading if k < source.results else ()))
         for k, array in enumerate(source.arrays)
     } if isinstance(source, Routine) else {}  # fmt: skip
 

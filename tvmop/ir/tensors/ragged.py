@@ -1,22 +1,28 @@
 """Reductions whose ranges are read from data, as over ragged rows or the rows of a CSR matrix.
 
-Such a range indexes some dimension. If each range ends where the next begins, one pass along that dimension serves
-them all. Otherwise each goes over all of it, under a mask.
+Such a range indexes some dimension. Its value comes from a loop of that length. Its gradient is that of stages which
+give the same: one pass along the dimension if each range ends where the next begins, or else a masked one for each.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from tvmop.errors import DefinitionError
 from tvmop.format import dtypes
-from tvmop.ir.scalars import graph, indices
+from tvmop.format.shapes import OUT_OF_RANGE
+from tvmop.ir.scalars import graph, indices, prover
 from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.indices import axes_in, extent, greatest, index, least, new_axis
-from tvmop.ir.scalars.requirements import guards, required
+from tvmop.ir.scalars.requirements import guards, required, unless
 from tvmop.ir.scalars.simplifying import simplified
 from tvmop.ir.scalars.value import Value, lift, where
-from tvmop.ir.tensors import scans, tensor
+from tvmop.ir.tensors import bounds, scans, tensor
 from tvmop.ir.tensors.combiners import identity
+from tvmop.ir.tensors.program import with_gradient_of
+from tvmop.ir.tensors.routine import Routine
+from tvmop.ir.tensors.statements import Builder
+from tvmop.ir.tensors.totals import Carry
 
 
 class _Ranges(NamedTuple):
@@ -47,15 +53,51 @@ def _reduced(name: str, combiner: str, term: Node, axis: Node) -> Value:
     (term,) = _cancelled(graph.substitute([term], {axis: (index(place) - start).node}))
     own, rows = _Ranges(combiner, term, place, start, index(stop)), axes_in([start.node, stop])
     if len(rows) == 1 and combiner in scans.COMBINERS and _are_adjacent(own, rows[0]):
-        total = required(
-            _in_one_pass(name, own, rows[0]), own.start <= own.stop, ValueError, "offsets must not decrease"
-        )
+        total, is_ordered = _in_one_pass(name, own, rows[0]), own.start <= own.stop
     else:
         taken = where((index(place) >= own.start) & (index(place) < own.stop), Value(term), nothing)
-        total = Value(graph.make("reduce", term.dtype, taken.node, place, attr=combiner))
+        total, is_ordered = Value(graph.make("reduce", term.dtype, taken.node, place, attr=combiner)), lift(True)
+    if not graph.find([term], "reduce", "holds"):
+        total = _by_loops(name, own, total)
     ends = (indices.bounded(end, extent(place), f"axis {dimension} of {owner.name}") for end in (start, own.stop - 1))
     is_inside = where(own.start < own.stop, indices.every(end >= 0 for end in ends), True)
-    return where(is_inside, total, nothing)
+    return required(where(is_inside, total, nothing), is_ordered, ValueError, "offsets must not decrease")
+
+
+def _by_loops(name: str, own: _Ranges, in_stages: Value) -> Value:
+    """The same value, with the gradient of `in_stages`. The loops check their own indices."""
+    rows = axes_in([own.start.node, own.stop.node])
+    others = [axis for axis in axes_in([own.term]) if axis not in (*rows, own.place)]
+    axes = [*rows, *others]
+    builder, shape, step = Builder(), tuple(map(extent, axes)), new_axis(extent(own.place))
+    carry, failures = Carry(own.combiner, own.term.dtype, is_wide=True), _failures(own, axes)
+    words, flags = list(map(builder.variable, carry.start)), [builder.variable(lift(0, "int32")) for _ in failures]
+    start, stop = (builder.variable(end).value for end in (own.start, own.stop))
+    with builder.block("for", step):
+        builder.add("while", (index(start) + index(step) < stop).node)
+        nodes = [own.term, *(fails.node for fails in failures.values())]
+        term, *fail = map(Value, graph.substitute(nodes, {own.place: (index(start) + index(step)).node}))
+        for word, new in zip(words, carry.add([word.value for word in words], term), strict=True):
+            word.value = new
+        for flag, fails in zip(flags, fail, strict=True):
+            flag.value = where(fails, 1, flag.value)
+    results = [tensor.Tensor(name, shape, dtype, frozenset()) for dtype in (own.term.dtype, *["int32"] * len(flags))]
+    for result, value in zip(results, [carry.total([w.value for w in words]), *(f.value for f in flags)], strict=True):
+        builder.write(result[axes].node, value)
+    twin = tensor.define(name, axes, in_stages.node)
+    parts = tuple(axes), tuple(builder.blocks[0]), tuple(results), len(results), twin.batch
+    total, *failed = Routine(name, *parts, has_lanes=bool(others)).outputs
+    problems = {("IndexError", problem): flag[axes] != 0 for problem, flag in zip(failures, failed, strict=True)}
+    return unless(with_gradient_of(total, twin)[axes], problems)
+
+
+def _failures(own: _Ranges, axes: Sequence[Node]) -> dict[str, Value]:
+    """Where each index of the term is out of range, by what to say of that."""
+    found: dict[str, Value] = defaultdict(lambda: lift(False))
+    for position, size, description, guard in bounds.indices_in([own.term]):
+        if not prover.is_inside(position, size, [*axes, own.place], [guard.node]):
+            found[f"{OUT_OF_RANGE} for {description}"] |= guard & ~indices.inside(position, size)
+    return found
 
 
 def _indexed(term: Node, axis: Node) -> tuple[tensor.Tensor, int, Value]:

@@ -64,6 +64,7 @@ class Routine:
     results: int
     domain: Batch
     as_written: bool = False  # if a schedule wrote it, with vector loops of its own
+    has_lanes: bool = True  # false if neighbouring items have so little in common that one at a time is quicker
     operands: tuple[Tensor, ...] = ()  # what the body was given
     ranks: tuple[int, ...] = ()  # of the operands, as the body saw them
     native: Native | None = None
