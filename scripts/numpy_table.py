@@ -9,7 +9,8 @@ PAGE = Path(__file__).parent.parent / "docs" / "numpy.md"
 HEADER = "| Family | Functions |\n|---|---|\n"
 FAMILIES = {
     "creation": "Creation", "shapes": "Views", "joining": "Joining and gathering", "writing": "Writing",
-    "products": "Products", "reductions": "Reductions", "ordering": "Sorting and searching",
+    "products": "Products", "filters": "Filters", "reductions": "Reductions", "statistics": "Statistics",
+    "ordering": "Sorting and searching",
     "elementwise": "Elementwise", "special": "SciPy", "builtins": "Python and scalar types",
 }  # fmt: skip
 
@@ -17,7 +18,7 @@ FAMILIES = {
 def page() -> str:
     rows: dict[str, list[str]] = {family: [] for family in FAMILIES}
     for name, lowering in sorted(TABLE.items()):
-        is_internal = "._" in name or (name.startswith("scipy.") and not name.startswith("scipy.special."))
+        is_internal = "._" in name or (name.startswith("scipy.") and name.count(".") == 1)
         if not is_internal:
             shown = name.removeprefix("np.").removeprefix("builtins.").removeprefix("scipy.")
             rows[lowering.family.rpartition(".")[2]].append(f"`{shown}`" + "†" * lowering.in_formulas)

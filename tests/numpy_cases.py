@@ -5,7 +5,8 @@ import math
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import special, stats
+from scipy import ndimage, signal, special, stats
+from scipy.spatial import distance
 
 import tvmop
 
@@ -91,6 +92,10 @@ def written_by_functions(s, v):
     np.exp(s, out=out, where=s > 1)
     np.sum(s, axis=0, out=out[0])
     out[1].sort()
+    out.flat[:: len(s) + 1] += 1
+    np.einsum("ii->i", out)[1:] *= 2
+    np.ascontiguousarray(out.T)[0] = 9
+    out.view().conj()[np.where(s < 0)] -= 1
     return out
 
 
@@ -118,7 +123,7 @@ CASES = {
         x[0] * x[-1], a[0], a[-1, 1:], a[:, 2], t[..., 0], t[1][2], t[-2, :, -1], x[len(x) - 2],
     ),
     "new axes": lambda x, v, z: (x[:, None] * v, x[None, ::2, None], x[...], z[None], v[0][None]),
-    "index arrays": lambda a, v, ids: (v[ids], a[:, ids], a[np.arange(len(a)), ids], a[[0, -1, 0]], v[ids[:, None]]),
+    "index arrays": lambda a, v, ids: (v[ids], a[:, ids], a[range(len(a)), ids], a[[0, -1, 0]], v[ids[:, None]]),
     "index arrays apart": lambda t, ids: (
         t[0, :, [1, 0]], t[[1, 2], :, [0, 2]], t[:, ids, 1], t[None, :2, ids[:2], [0]],
     ),
@@ -196,7 +201,7 @@ CASES = {
         np.exp(x[:, None] * NODES) @ WEIGHTS, TABLE[ids], TABLE[ids, 1] * x, c * [1, 2, 4], c[0] * TABLE,
     ),
     "measures": lambda a: (
-        a * np.size(a) / np.shape(a)[1] + np.ndim(a) + np.isscalar(a)
+        a * np.size(a) / np.shape(a)[1] + np.ndim(a) + np.isscalar(a) + np.iterable(a)
         + np.isrealobj(a) - np.iscomplexobj(a) + np.result_type(a, 1).itemsize
     ),
     "products": lambda a, b, v, x: (
@@ -222,6 +227,30 @@ CASES = {
     ),
     "correlate": lambda x, v: (
         np.correlate(x, v), np.correlate(x, v, "same"), np.correlate(v, x, "same"), np.correlate(v, x, "full"),
+    ),
+    "signals": lambda a, x, v: (
+        *(f(a, TABLE, mode, "symm") for f in (signal.convolve2d, signal.correlate2d) for mode in ("full", "same")),
+        signal.convolve2d(a, a[:2, :3], "valid"), signal.convolve(x, v, "same"), signal.correlate(x, v, "same"),
+    ),
+    "image filters": lambda a, v: (
+        ndimage.convolve(a, TABLE), ndimage.correlate(a, TABLE, mode="mirror"), ndimage.sobel(a, 0, mode="wrap"),
+        ndimage.convolve1d(a, v, 0, mode="constant", cval=2), ndimage.correlate1d(a, v), ndimage.laplace(a),
+    ),
+    "blurs": lambda a, x: (
+        ndimage.gaussian_filter(a, (1.5, 0.4)), ndimage.gaussian_filter1d(x, 1, order=1, mode="nearest"),
+        ndimage.uniform_filter(a, 2), ndimage.uniform_filter1d(x, 3),
+    ),
+    "distances": lambda a, s: (
+        *(distance.cdist(a, s, metric) for metric in ("euclidean", "sqeuclidean", "cosine", "chebyshev")),
+        distance.squareform(distance.pdist(a)),
+    ),
+    "statistics": lambda a, x, y: (
+        *np.histogram(x, 3), np.histogram(x, NODES, weights=y)[0], np.histogram(a, 4, (-1, 2), True)[0],
+        stats.zscore(a), stats.entropy(a * a), stats.entropy(x * x, y * y, 2),
+    ),
+    "positions": lambda x, a: (
+        a[np.where(x > 0)[0]].sum(0), a[np.nonzero(a < 0)].sum(), np.flatnonzero(a > 0).sum(), np.r_[0, x, 1],
+        np.c_[x, a], x[: int(len(x) / 2)], x[math.ceil(len(x) / 4) :], np.vectorize(np.hypot)(x, 2),
     ),
     "norms": lambda a: (
         np.linalg.norm(a), *(np.linalg.norm(a, order, 1, True) for order in (None, 0, 1, 3, np.inf)),
@@ -279,8 +308,8 @@ CASES = {
         np.piecewise(x, [x < 0], [np.sin, 3]),
     ),
     "elementwise": lambda x, y: (
-        x.round(1), np.around(y), np.real(x).conj(), np.fmod(x, y), np.float_power(abs(x), y), np.heaviside(x, 0),
-        np.sinc(x), np.logaddexp2(x, y),
+        x.round(1), np.around(y), np.conj(np.real(x).conj()), np.fmod(x, y), np.float_power(abs(x), y),
+        np.heaviside(x, 0), np.sinc(x), np.logaddexp2(x, y),
     ),
     "operators": lambda x, y: (
         np.power(x, 2), np.positive(x), *np.divmod(x, y), np.less(x, y), np.less_equal(x, y), np.equal(x, y),

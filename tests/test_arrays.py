@@ -14,7 +14,7 @@ from tests import numpy_cases
 from tests.checks import assert_same_bits
 
 TABLE, CALLS = np.array([10.0, 20, 30]), 0
-OPTIONS = {"reduce": np.sum}
+OPTIONS, GENERATOR = {"reduce": np.sum}, np.random.default_rng(0)
 
 
 def op_of(function, signature="(n)", dtype="float64", **options):
@@ -68,6 +68,20 @@ def test_what_sizes_must_meet_is_checked_in_each_call(function, good, bad, error
     np.testing.assert_allclose(op(x, y), function(x, y), strict=True)
     with pytest.raises(error, match=f"op: .*{message}"):
         op(*(np.arange(float(size)) for size in bad))
+
+
+def test_a_test_of_sizes_that_guards_an_error_is_made_in_each_call():
+    source = """def guarded(x, y):
+        assert len(x) > 1, f"{x.shape} is too short"
+        if x.shape != y.shape or len(x) % 2:
+            raise ValueError("odd")
+        return x[::2]"""
+    exec(source, namespace := {})  # pytest would rewrite the assertion
+    op = op_of(namespace["guarded"], "(n),(m)")
+    assert op(np.ones(4), np.ones(4)).shape == (2,)
+    for sizes, message in {(0, 0): "line 2 .* needs 1 < n", (4, 2): "line 3 .* n == m", (3, 3): "line 3"}.items():
+        with pytest.raises(ValueError, match=message):
+            op(*map(np.ones, sizes))
 
 
 def test_a_hand_written_backward_has_its_conditions_checked_too():
@@ -125,6 +139,9 @@ def into_doubtful_reshape(x):
         (into_doubtful_reshape, r"write x.reshape\(...\).copy\(\)"),
         (lambda x: x[x > 0], r"length of x\[mask\] depends on the data"),
         (lambda x: x[x > 0] + x[x < 0], "under the same mask"),
+        (lambda x: x + np.random.normal(), "would be drawn once"),
+        (lambda x: x + np.random.default_rng().normal(), "would be drawn once"),
+        (lambda x: x + GENERATOR.normal(), "would be drawn once"),
         (lambda x: np.unique(x), "np.unique is not available.*np.sort or np.bincount"),
         (lambda x: np.nanmedian(x), "np.nanmedian is not available.*nearest that is there is np.(nanmean|median)"),
         (lambda x: np.fft.rfft(x), "np.fft.rfft is not available.*no complex numbers"),
@@ -162,8 +179,10 @@ def imports_inside(x):
 
 
 class Model:
+    table = TABLE
+
     def __call__(self, x):
-        return x[::-1]
+        return x[::-1] + np.ones(len(x))
 
     def features(self, x):
         return padded(x)
@@ -174,7 +193,12 @@ def in_a_closure():
     return lambda x: features(ones(len(x)) * weights[(x > 1).astype(int)])
 
 
-WIDER = functools.partial(padded, width=2)
+MODEL, WIDER = Model(), functools.partial(padded, width=2)
+
+
+def type_tests(x):
+    tests = isinstance(len(x), int), isinstance(x[0], float), type(x) is np.ndarray, hasattr(x.sum(), "__len__")
+    return x * sum(2**k * test for k, test in enumerate((*tests, isinstance(x.sum(), np.ndarray | list))))
 
 
 @pytest.mark.parametrize(
@@ -183,7 +207,8 @@ WIDER = functools.partial(padded, width=2)
         lambda x: depth(x, 2),
         imports_inside,
         in_a_closure(),
-        lambda x: WIDER(Model()(x)),
+        lambda x: WIDER(MODEL.features(MODEL(x))) + MODEL.table[np.argmin(x)],
+        type_tests,
         lambda x: np.stack([*map(padded, [x, -x])]),
         lambda x: numpy_cases.slices_assigned(x, np.outer(x, x))[1],
         lambda x: x * (OPTIONS["reduce"] is np.sum) * isinstance(TABLE, np.ndarray) * isinstance(len(TABLE), int),

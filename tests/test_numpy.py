@@ -48,7 +48,12 @@ def test_the_cases_use_all_of_the_table(monkeypatch):
     for function in CASES.values():
         assert as_op(function).interface
     of_arrays = {
-        name for name in table.TABLE if name.startswith("np.") and not isinstance(getattr(np, name[3:], None), type)
+        name
+        for name in table.TABLE
+        if name.startswith(("np.", "scipy.nd", "scipy.s"))
+        and "special" not in name
+        and "._" not in name
+        and not isinstance(getattr(np, name[3:], None), type)
     }
     assert of_arrays - used <= {name for name in ["np.top_k"] if not hasattr(np, "top_k")}
 

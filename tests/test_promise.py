@@ -185,7 +185,7 @@ def test_elements_are_scalars_and_arguments_are_left_alone():
         (lambda x: x * 1j, "real numbers"),
         (lambda x: x.astype("int64") ** -1, "no negative integer powers"),
         (lambda x: np.clip(x, 0, 1, out=x), "np.clip cannot be called this way"),
-        (lambda x: np.where(x), "shape depends on the data"),
+        (lambda x: np.where(x), "np.nonzero is not available in a formula"),
     ],
 )
 def test_what_a_formula_cannot_answer_is_refused(formula, message):

@@ -103,7 +103,9 @@ def _shape(foreign: Any) -> tuple[Any, ...]:
 def _length(foreign: Any) -> int:
     if not foreign.ndim or not isinstance(length := _shape(foreign)[0], int):
         raise DefinitionError(
-            "Python cannot loop over a named size: work on the whole axis, or make its size a number in the signature"
+            "Python cannot loop over a named size: work on the whole axis, use te.reduce_axis or steps.range, or make "
+            "the size a number in the signature. "
+            "In a function that is reached through `self`, a list or a dict, write x.shape[0] for len(x)"
         )
     return length
 

@@ -15,6 +15,7 @@ from typing import Any
 
 from tvmop.frontend import dialect
 from tvmop.ir.scalars.numbers import Number
+from tvmop.ir.scalars.refusals import refusing
 from tvmop.ir.scalars.value import Value
 
 Condition = Callable[..., bool]  # of the calling frame, and the arguments
@@ -79,7 +80,7 @@ class Patches:
         def get(foreign: Any) -> Any:
             return replacement(foreign) if is_tracing() and from_user(sys._getframe(1)) else original.__get__(foreign)
 
-        self.put(owner, name, property(get))
+        self.put(owner, name, property(get, refusing(f"an array's `{name}` cannot be assigned: use reshape or astype")))
 
     @contextmanager
     def installed(self) -> Iterator[None]:

@@ -7,32 +7,43 @@ globals and a closure of its own, as has each helper that it reaches. The origin
 from __future__ import annotations
 
 import builtins
-import dis
 import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial, update_wrapper
-from itertools import pairwise
+from functools import partial, update_wrapper
 from types import CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from tvmop.errors import DefinitionError
 from tvmop.frontend.arrays import known
+from tvmop.frontend.bytecode import Use, stored, uses
 from tvmop.frontend.lowerings import distributions, table
 from tvmop.ir.scalars.scopes import COPY_MARK, setting
+from tvmop.ir.scalars.value import elementwise
 
 _LIBRARIES = ("numpy", "scipy", "math")
 _LEFT_ALONE = frozenset({*sys.stdlib_module_names, "tvm", "tvm_ffi", "tvmop", "ml_dtypes"} - {*_LIBRARIES})
 _PLAIN = (int, float, complex, str, bytes, type(None), type, np.generic, np.ndarray, np.dtype, range, known.Known)
 _TAKING_FUNCTIONS = ("scipy.apply_where", "scipy._lazyselect")  # which may hold symbolic values
-_CALLED, _COMPARED = "called", "compared"
+_GENERATORS = ("numpy.RandomState", "numpy.Generator")
+_NO_DRAWS = (
+    "NumPy's random numbers would be drawn once, and be the same in every call: pass them as an argument, or write a "
+    "sampler, with a keyword-only `seed`. For constants, use np.random.default_rng(0) or draw them outside"
+)
 
 
 def _package(item: Any) -> str:
     name = item.__name__ if isinstance(item, ModuleType) else getattr(item, "__module__", None)
     return str(name).partition(".")[0]
+
+
+def _seeded_generator(seed: Any = None) -> np.random.Generator:
+    if seed is None:
+        raise DefinitionError(_NO_DRAWS)
+    return np.random.default_rng(seed)
 
 
 class Substitution:
@@ -42,6 +53,7 @@ class Substitution:
         self._home = home  # the package of the definition
         self._stand_ins: dict[int, tuple[Any, Any]] = {}  # by id, each after its original, which keeps that in use
         self._handed_out: set[int] = set()  # the originals whose stand-ins have been taken as values
+        self._is_seeded = False
         self._writers: list[_Globals] = []
         self._copies: dict[FunctionType, FunctionType] = {}
         self.builtins = vars(builtins) | {"__import__": lambda *args: self(__import__(*args))}
@@ -52,12 +64,27 @@ class Substitution:
 
     def loaded(self, item: Any, reader: FrameType) -> Any:
         """What a name stands for at the instruction that reads it. `float` is a function only where it is called."""
-        use = _uses(reader.f_code).get(reader.f_lasti)
-        if use == _COMPARED and id(item) not in self._handed_out:
+        use = uses(reader.f_code).get(reader.f_lasti)
+        self._refuse_fresh_draws(item)
+        if use == Use.COMPARED and id(item) not in self._handed_out:
             return item
-        if use == _CALLED and inspect.isclass(item) | inspect.isbuiltin(item) and table.name_of(item) in table.TABLE:
+        if use == Use.CALLED and item is np.random.default_rng:
+            return _seeded_generator
+        if use == Use.CALLED and item is np.vectorize:
+            return lambda *args, **kwargs: self(item(*args, **kwargs))
+        if use == Use.CALLED and inspect.isclass(item) | inspect.isbuiltin(item) and table.name_of(item) in table.TABLE:
             return partial(self._call, item)
-        return self._of(item) if use == _CALLED else self(item)
+        if use in (Use.CALLED, Use.LOOKED_INTO) and _package(type(item)) == self._home and not inspect.isclass(item):
+            return _Attributes(item, self)
+        return self._of(item) if use == Use.CALLED else self(item)
+
+    def _refuse_fresh_draws(self, item: Any) -> None:
+        """They would be made once, and be the same in every call. A generator that is seeded inside is a constant."""
+        source = getattr(item, "__self__", item) if inspect.isroutine(item) else item
+        if f"{_package(type(source))}.{type(source).__name__}" in _GENERATORS:
+            self._is_seeded |= getattr(item, "__name__", "") == "seed"
+            if not self._is_seeded:
+                raise DefinitionError(_NO_DRAWS)
 
     def _of(self, item: Any) -> Any:
         if id(item) not in self._stand_ins:
@@ -76,6 +103,10 @@ class Substitution:
             return MethodType(self(item.__func__), owner) if owner is item.__self__ else getattr(owner, item.__name__)
         if kind is partial:
             return partial(self(item.func), *map(self, item.args), **{k: self(v) for k, v in item.keywords.items()})
+        if kind is np.vectorize and item.signature is None:
+            return partial(self._vectorized, item)
+        if item is np.r_ or item is np.c_:
+            return _Joiner(item)
         if distributions.is_distribution(item):
             return distributions.stand_in(item, self)
         if kind is ModuleType:
@@ -86,6 +117,9 @@ class Substitution:
         if kind is FunctionType and _package(item) == self._home:
             return self.copy(item)
         return item if _package(item) == "None" and kind is not FunctionType else self._wrapped(item)
+
+    def _vectorized(self, function: np.vectorize, /, *args: Any, **kwargs: Any) -> Any:
+        return known.called(function, elementwise(self(function.pyfunc)), args, kwargs)
 
     def _wrapped(self, function: Any) -> Any:
         def stand_in(*args: Any, **kwargs: Any) -> Any:
@@ -133,7 +167,7 @@ class Substitution:
         twin.__defaults__, twin.__dict__ = self(function.__defaults__), function.__dict__
         twin.__kwdefaults__ = {name: self(default) for name, default in (function.__kwdefaults__ or {}).items()}
         twin.__name__, twin.__qualname__ = function.__name__, function.__qualname__
-        if _stored(code, "STORE_GLOBAL"):
+        if stored(code, "STORE_GLOBAL"):
             self._writers.append(namespace)
         return twin
 
@@ -174,6 +208,33 @@ class _Module(ModuleType):
         setattr(self._real, name, value)
 
 
+class _Attributes:
+    """A user's object, only while an attribute of it is read or it is called."""
+
+    def __init__(self, real: Any, substitution: Substitution) -> None:
+        self.__parts = real, substitution
+
+    def __getattribute__(self, name: str) -> Any:
+        real, substitution = object.__getattribute__(self, "_Attributes__parts")
+        return substitution.loaded(getattr(real, name), sys._getframe(1))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.__call__(*args, **kwargs)
+
+
+class _Joiner:
+    """np.r_ or np.c_."""
+
+    def __init__(self, real: Any) -> None:
+        self._real, self._name = real, "np.r_" if real is np.r_ else "np.c_"
+
+    def __getitem__(self, key: Any) -> Any:
+        def lowered(*parts: Any) -> Any:
+            return table.call(self._name, parts, {})
+
+        return known.called(lambda *parts: self._real[parts], lowered, key if type(key) is tuple else (key,), {})
+
+
 def _needs_stand_in(cell: CellType, name: str, code: CodeType) -> bool:
     """Any other variable keeps its cell, and so sees and makes assignments under `nonlocal`."""
     try:
@@ -181,25 +242,7 @@ def _needs_stand_in(cell: CellType, name: str, code: CodeType) -> bool:
     except ValueError:  # it has no value yet
         return False
     is_replaced = callable(item) or type(item) in (np.ndarray, tuple, ModuleType) or distributions.is_distribution(item)
-    return is_replaced and name not in _stored(code, "STORE_DEREF")
-
-
-@lru_cache(maxsize=1 << 10)
-def _stored(code: CodeType, operation: str) -> frozenset[str]:
-    own = (step.argval for step in dis.get_instructions(code) if step.opname == operation)
-    return frozenset(own).union(*(_stored(inner, operation) for inner in code.co_consts if isinstance(inner, CodeType)))
-
-
-@lru_cache(maxsize=1 << 10)
-def _uses(code: CodeType) -> dict[int, str]:
-    """The offsets of the instructions that load something to call it, or to compare it by `is`."""
-    found = {}
-    for step, following in pairwise(dis.get_instructions(code)):
-        if following.opname == "PUSH_NULL" or (step.opname in ("LOAD_GLOBAL", "LOAD_ATTR") and (step.arg or 0) & 1):
-            found[step.offset] = _CALLED
-        elif following.opname == "IS_OP":
-            found[step.offset] = _COMPARED
-    return found
+    return is_replaced and name not in stored(code, "STORE_DEREF")
 
 
 @contextmanager

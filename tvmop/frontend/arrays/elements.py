@@ -20,6 +20,7 @@ from tvmop.ir.tensors.tensor import Stage, Tensor, as_tensor, model_of
 
 Array = Any
 Element = Callable[..., Any]  # of an index for each axis
+_FIRST_AXIS = -2000  # Axes with fixed numbers let what has been proved of one array's indices serve the next.
 
 
 def is_symbolic(operand: Any) -> bool:
@@ -92,7 +93,7 @@ def looked_through(load: Node) -> Node:
 
 def defined(name: str, shape: Iterable[Any], element: Element, *, is_bounded: bool = True) -> tuple[Tensor, Value]:
     """The tensor, and a model of its elements. If it `is_bounded`, `element` reads nothing out of range."""
-    axes = list(map(new_axis, shape))
+    axes = [graph.make("axis", "int64", index(size).node, attr=_FIRST_AXIS + d) for d, size in enumerate(shape)]
     value = scalar(element(*map(index, axes)))
     return tensor.define(name, axes, value.node, is_bounded=is_bounded), value
 

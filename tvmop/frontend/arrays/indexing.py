@@ -22,7 +22,7 @@ from tvmop.frontend.arrays.elements import (
     stretched_at,
     tabulated,
 )
-from tvmop.frontend.arrays.selections import Selection
+from tvmop.frontend.arrays.selections import Positions, Selection
 from tvmop.frontend.arrays.sizes import Span
 from tvmop.ir.scalars import graph, indices, prover
 from tvmop.ir.scalars.indices import index
@@ -117,7 +117,11 @@ def is_per_element(key: Any) -> bool:
 
 
 def _parts(key: Any) -> list[Any]:
-    return list(key) if isinstance(key, tuple) else [key]
+    parts = list(key) if isinstance(key, tuple) else [key]
+    for i, part in enumerate(parts):
+        if isinstance(part, Positions) and part.stands_for_mask(parts[i:]):
+            return [*parts[:i], part.mask, *parts[i + part.mask.ndim :]]
+    return parts
 
 
 def is_integer(part: Any) -> bool:

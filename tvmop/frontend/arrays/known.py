@@ -101,6 +101,11 @@ class Known:
             return _forwarding(lambda own: getattr(own, name))(self)
         return partial(_forwarding(lambda own, *args, **kwargs: getattr(own, name)(*args, **kwargs)), self)
 
+    @property
+    def flat(self) -> Any:
+        """NumPy's own would take no symbolic value."""
+        return self.reshape(-1) if self._values.flags.c_contiguous else self.__getattr__("flat")
+
     def __getitem__(self, key: Any) -> Any:
         return called(operator.getitem, ARRAYS.getitem, (self, key), {})
 

@@ -66,8 +66,7 @@ def _element(operand: Any, axes: Sequence[Node]) -> Value:
     """Arithmetic on positions, as from np.arange, is seen as that. So it can be proved in range, or be found a mask."""
     own = as_tensor(operand)
     load = own[stretched(own, axes)].node
-    found = looked_through(load)
-    return Value(load if found.op == "load" else found, half=model_of(operand).half)
+    return Value(load if own.inputs else looked_through(load), half=model_of(operand).half)
 
 
 def _tensor(axes: Sequence[Node], value: Node) -> Tensor:

@@ -66,5 +66,5 @@ class Operators:
     def astype(self, dtype: Any, copy: bool = True) -> Any:
         return elementwise(lambda value: value.astype(dtype))(self) if copy or self.dtype != dtype else self  # type: ignore[attr-defined]
 
-    def view(self, dtype: Any) -> Any:
-        return elementwise(lambda value: value.view(dtype))(self)
+    def view(self: Any, dtype: Any = None) -> Any:
+        return self[...] if dtype is None else elementwise(lambda value: value.view(dtype))(self)

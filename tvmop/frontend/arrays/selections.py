@@ -19,8 +19,9 @@ from tvmop.ir.scalars.vocabulary import ARRAYS
 from tvmop.ir.tensors.tensor import as_tensor
 
 _LIMITS = (
-    "the length of x[mask] depends on the data, so it can only go through elementwise functions, and then into a "
-    "reduction such as sum, or be assigned under the same mask. Otherwise use np.where(mask, x, 0)"
+    "the length of x[mask] depends on the data, as may that of a slice whose bounds come from data or floats. "
+    "It can only go through elementwise functions, and then into a sum, mean, var, max or the like, or be assigned "
+    "under the same mask. Otherwise use np.where(mask, x, 0)"
 )
 
 
@@ -109,6 +110,20 @@ class Selection(Operators):
     __array__ = __bool__ = __len__ = __iter__ = __setitem__ = refuse
     __eq__, __ne__ = Value.__eq__, Value.__ne__
     __tvmop_selects__ = True  # so that it, and not an array beside it, maps a function
+
+
+class Positions(Selection):
+    """Those along one axis of the elements that a mask has, as np.nonzero gives them."""
+
+    def __init__(self, whole: Array, mask: Array, axis: int) -> None:
+        super().__init__(whole, mask)
+        self._axis, self._unchanged = axis, whole
+
+    def stands_for_mask(self, parts: Sequence[Any]) -> bool:
+        """Whether a key goes on with all the positions of this mask, in order."""
+        own = parts[: self.mask.ndim]
+        is_mine = (isinstance(p, Positions) and p.mask is self.mask and p.whole is p._unchanged for p in own)
+        return all(is_mine) and [part._axis for part in own] == list(range(self.mask.ndim))
 
 
 def _identity(mask: Array) -> Any:

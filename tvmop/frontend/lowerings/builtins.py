@@ -1,6 +1,8 @@
 """Python's own functions, and NumPy's scalar types, on sizes and single values."""
 
+import math
 import operator
+import typing
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -9,7 +11,8 @@ import numpy as np
 
 from tvmop.errors import DefinitionError
 from tvmop.format import dtypes
-from tvmop.frontend.lowerings.creation import new_array
+from tvmop.frontend.arrays.selections import Selection
+from tvmop.frontend.lowerings.creation import arange, new_array
 from tvmop.frontend.lowerings.table import lowers
 from tvmop.ir.scalars import refusals
 from tvmop.ir.scalars.numbers import Number, number
@@ -41,6 +44,12 @@ def _len(x: Any, /) -> Any:
     return x.shape[0] if tensor.is_tensor(x) and x.ndim else len(x)
 
 
+@lowers("builtins.range")
+def _range(*bounds: Any) -> Any:
+    """It can index an array, as in p[range(n), labels]. A loop over it is refused."""
+    return arange(*bounds)
+
+
 @lowers("builtins.sum", in_formulas=True)
 def _sum(terms: Any, /, start: Any = 0) -> Any:
     return start + terms.sum(0) if tensor.is_tensor(terms) and terms.ndim else sum(terms, start)
@@ -54,7 +63,35 @@ def _float(x: Any, /) -> Any:
 @lowers("builtins.int", in_formulas=True)
 def _int(x: Any, /) -> Any:
     value = _single(x)
-    return value if isinstance(value, Number) and value.node.dtype == "int64" else number(lift(value, "int64"))
+    return math.trunc(value) if isinstance(value, Number) else number(lift(value, "int64"))
+
+
+def _specimen(x: Any) -> Any:
+    """A thing of the type that it stands for."""
+    if not (tensor.is_tensor(x) or isinstance(x, Selection) or isinstance(native(x), Value)):
+        return x
+    own = x if isinstance(x, Selection) or tensor.is_tensor(x) else native(x)
+    if isinstance(own, Number):
+        return own.dtype.type(1).item()
+    return np.ones(1, own.dtype) if stands_for_arrays.get() or own.ndim else own.dtype.type(1)
+
+
+@lowers("builtins.isinstance", in_formulas=True)
+def _isinstance(x: Any, kinds: Any, /) -> bool:
+    """It is one of TVM's tensors or expressions too."""
+    listed = kinds if isinstance(kinds, tuple) else typing.get_args(kinds) or (kinds,)
+    of_tvm = tuple(kind for kind in listed if kind.__module__.startswith("tvm"))
+    return isinstance(_specimen(x), kinds) or isinstance(x, of_tvm)
+
+
+@lowers("builtins.type", in_formulas=True)
+def _type(x: Any, /) -> type:
+    return type(_specimen(x))
+
+
+@lowers("builtins.hasattr", in_formulas=True)
+def _hasattr(x: Any, name: str, /) -> bool:
+    return hasattr(_specimen(x), name) or (not name.startswith("_") and hasattr(x, name))
 
 
 def _best(is_better: Callable[[Any, Any], Any], reduction: Any, operands: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tvmop.frontend.arrays import known, sizes
+from tvmop.frontend.arrays import known, sizes, views
 from tvmop.frontend.arrays.elements import (
     Array,
     array,
@@ -20,7 +20,7 @@ from tvmop.frontend.arrays.elements import (
     stretched_at,
     tabulated,
 )
-from tvmop.frontend.arrays.selections import Selection
+from tvmop.frontend.arrays.selections import Positions, Selection
 from tvmop.frontend.lowerings.joining import stack
 from tvmop.frontend.lowerings.table import borrow, lowers
 from tvmop.ir.scalars.indices import greatest, index
@@ -57,7 +57,7 @@ def as_array(a: Any, dtype: Any = None, *, copy: bool | None = None) -> Any:
 
 @lowers("np.ascontiguousarray")
 def _contiguous(a: Any, dtype: Any = None) -> Array:
-    return new_array(a, dtype, copy=None, ndmin=1)
+    return new_array(a, dtype, copy=not views.is_row_major(array(a)), ndmin=1)
 
 
 @lowers("np.copy", in_formulas=True)
@@ -140,7 +140,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None
 
 
 @lowers("np.linspace")
-def _linspace(
+def linspace(
     start: Any, stop: Any, num: Any = 50, endpoint: bool = True, retstep: bool = False, dtype: Any = None, axis: int = 0
 ) -> Any:
     count = sizes.size(num)
@@ -181,6 +181,17 @@ def _from_function(function: Callable[..., Any], shape: Any, *, dtype: Any = flo
     return function(*_indices(shape, dtype))
 
 
+@lowers("np.nonzero")
+def _nonzero(a: Any) -> tuple[Selection, ...]:
+    mask = array(a) != 0
+    return tuple(Positions(own, mask, axis) for axis, own in enumerate(_indices(sizes_of(mask))))
+
+
+@lowers("np.flatnonzero")
+def _flatnonzero(a: Any) -> Selection:
+    return _nonzero(np.ravel(a))[0]
+
+
 @lowers("np.diag_indices")
 def _diag_indices(n: Any, ndim: int = 2) -> tuple[Array, ...]:
     return (arange(n),) * ndim
@@ -206,6 +217,6 @@ def _tril_indices(n: Any, k: Any = 0) -> tuple[Array, Array]:
 
 
 @lowers("np.triu_indices")
-def _triu_indices(n: Any, k: Any = 0) -> tuple[Array, Array]:
+def triu_indices(n: Any, k: Any = 0) -> tuple[Array, Array]:
     rows, columns = _tril_indices(n, -sizes.in_advance(k))
     return sizes.size(n) - 1 - rows[::-1], sizes.size(n) - 1 - columns[::-1]

@@ -115,9 +115,14 @@ def _round(a: Any, decimals: int = 0) -> Value:
     return lift(np.rint(a * scale) / scale if decimals >= 0 else np.rint(a / scale) * scale, lift(a).node.dtype)
 
 
-@lowers("np.real np.conjugate", in_formulas=True)
-def _itself(val: Any) -> Any:
-    return val.copy()
+@lowers("np.real", in_formulas=True)
+def _real_part(val: Any) -> Any:
+    return val
+
+
+@lowers("np.conjugate", in_formulas=True)
+def _conjugate(x: Any, /) -> Any:
+    return x.copy()
 
 
 @lowers("np.isrealobj", in_formulas=True)
@@ -128,6 +133,11 @@ def _is_real(x: Any) -> bool:
 @lowers("np.iscomplexobj", in_formulas=True)
 def _is_complex(x: Any) -> bool:
     return False
+
+
+@lowers("np.iterable")
+def _is_iterable(y: Any) -> bool:
+    return bool(np.ndim(y))
 
 
 @lowers("np.isscalar")

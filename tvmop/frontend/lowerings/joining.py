@@ -71,6 +71,24 @@ def _append(arr: Any, values: Any, axis: int | None = None) -> Array:
     return concatenate([arr, values], axis)
 
 
+@lowers("np.r_")
+def _in_rows(*parts: Any) -> Array:
+    return concatenate([np.atleast_1d(own) for own in _of_one_dtype(parts)])
+
+
+@lowers("np.c_")
+def _in_columns(*parts: Any) -> Array:
+    return concatenate([own if own.ndim > 1 else own.reshape(-1, 1) for own in _of_one_dtype(parts)], -1)
+
+
+def _of_one_dtype(parts: Sequence[Any]) -> list[Array]:
+    """Python's numbers adapt to the arrays."""
+    if any(isinstance(part, slice | str) for part in parts):
+        raise DefinitionError("it takes only arrays and numbers here: use np.arange and np.concatenate")
+    dtype = np.result_type(*(part if type(part) in (int, float) else array(part).dtype for part in parts))
+    return [array(part).astype(dtype).copy() for part in parts]
+
+
 @lowers("np.block")
 def _block(arrays: Any) -> Array:
     def depth(item: Any) -> int:
@@ -156,7 +174,7 @@ def _for_each_side(given: Any, rank: int) -> list[Any]:
 
 
 @lowers("np.pad")
-def _pad(array_: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
+def pad(array_: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
     x = array(array_)
     if mode not in ("constant", *_MARGINS):
         raise DefinitionError(f"mode={mode!r} is not available: there are constant, {', '.join(_MARGINS)}")

@@ -19,7 +19,7 @@ from tvmop.ir.scalars.value import Value, lift, where
 
 # Those that are NumPy's function of the same name.
 METHODS = (
-    "all any argmax argmin argpartition argsort choose clip conj cumsum diagonal dot max mean min prod ravel repeat "
+    "all any argmax argmin argpartition argsort choose clip cumsum diagonal dot max mean min nonzero prod ravel repeat "
     "round searchsorted squeeze std sum swapaxes take trace var"
 ).split()
 _OF_ANY_VALUE = ("clip", "round", "conj")
@@ -41,6 +41,8 @@ ATTRIBUTES: dict[str, Callable[[Array], Any]] = {
     "size": lambda x: math.prod(x.shape),
     "itemsize": lambda x: x.dtype.itemsize,
     "real": lambda x: x,
+    "conj": lambda x: lambda: x,
+    "flat": np.ravel,
     "reshape": lambda x: lambda *shape, **options: np.reshape(x, _gathered(shape), **options),
     "transpose": lambda x: lambda *axes: np.transpose(x, _gathered(axes) if axes else None),
     "flatten": lambda x: lambda order="C": np.ravel(x, order).copy(),

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tvmop.errors import DefinitionError
-from tvmop.frontend.arrays import sizes
 from tvmop.frontend.arrays.elements import (
     Array,
     agreed,
@@ -28,9 +27,8 @@ from tvmop.frontend.arrays.elements import (
 from tvmop.frontend.lowerings.joining import stack
 from tvmop.frontend.lowerings.shapes import diagonal, expand_dims, moveaxis, ravel
 from tvmop.frontend.lowerings.table import borrow, lowers
-from tvmop.ir.scalars import indices
-from tvmop.ir.scalars.indices import greatest, index, least, literal
-from tvmop.ir.scalars.value import Value, lift, where
+from tvmop.ir.scalars.indices import index, literal
+from tvmop.ir.scalars.value import Value
 from tvmop.ir.scalars.vocabulary import builtin
 from tvmop.ir.tensors import conditions
 from tvmop.ir.tensors.tensor import as_tensor, model_of
@@ -115,8 +113,20 @@ def _einsum(*operands: Any, dtype: Any = None, optimize: Any = False) -> Array:
     kept = _labels(output, len(output.replace("*", "")) + leading)
     if len(set(kept)) < len(kept) or not set(kept) <= {label for term in terms for label in term.labels}:
         raise DefinitionError(f"each letter after the arrow of {subscripts!r} must be there once, and before it too")
-    found = _product(terms, kept)
+    is_a_view = len(terms) == 1 and set(terms[0].labels) == set(kept)
+    found = _rearranged(terms[0], kept) if is_a_view else _product(terms, kept)
     return found if dtype is None else found.astype(dtype)
+
+
+def _rearranged(term: _Term, kept: Sequence[Hashable]) -> Array:
+    """With nothing to sum, NumPy's is a view."""
+    x, labels = term.values, list(term.labels)
+    while twice := next((label for label in labels if labels.count(label) > 1), None):
+        first, second = [d for d, label in enumerate(labels) if label == twice][:2]
+        agreed([sizes_of(x)[first], sizes_of(x)[second]], "the axes of one letter must have one size")
+        x = diagonal(x, 0, first, second, is_writable=True)
+        labels = [*(label for d, label in enumerate(labels) if d not in (first, second)), twice]
+    return np.transpose(x, [labels.index(label) for label in kept])
 
 
 def _from_lists(operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:
@@ -228,42 +238,6 @@ def _cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, ax
     agreed([index(3), sizes_of(x)[-1], sizes_of(y)[-1]], "the vectors of a cross product must have 3 elements")
     parts = [x[..., (i + 1) % 3] * y[..., (i + 2) % 3] - x[..., (i + 2) % 3] * y[..., (i + 1) % 3] for i in range(3)]
     return stack(parts, axisc)
-
-
-@lowers("np.convolve")
-def convolve(a: Any, v: Any, mode: str = "full") -> Array:
-    return _convolution(np.atleast_1d(array(a)), np.atleast_1d(array(v)), mode, is_correlation=False)
-
-
-@lowers("np.correlate")
-def _correlate(a: Any, v: Any, mode: str = "valid") -> Array:
-    return _convolution(array(a), array(v)[::-1], mode, is_correlation=True)
-
-
-def _convolution(x: Array, y: Array, mode: str, *, is_correlation: bool) -> Array:
-    """The sum goes over the shorter of the two."""
-    if x.ndim != 1 or y.ndim != 1 or mode not in ("full", "same", "valid"):
-        raise DefinitionError("it takes two vectors, and the mode 'full', 'same' or 'valid'")
-    (n,), (m,), dtype = sizes_of(x), sizes_of(y), common_dtype([x, y])
-    conditions.require((n > 0) & (m > 0), "a convolution takes no empty vector")
-    short, long = sizes.settled(least(n, m)), sizes.settled(greatest(n, m))
-    centre = (short - where(n < m, index(0), index(1)) if is_correlation else short - 1) // 2
-    length, offset = {"full": (n + m - 1, index(0)), "same": (long, centre), "valid": (long - short + 1, short - 1)}[
-        mode
-    ]
-
-    def term(signal: Array, taps: Array, place: Value, k: Value) -> Value:
-        product = cast(at(signal, [place - k]), dtype) * cast(at(taps, [k]), dtype)
-        return (
-            product
-            if mode == "valid"
-            else where(indices.inside(place - k, *sizes_of(signal)), product, cast(lift(0), dtype))
-        )
-
-    def element(i: Value) -> Value:
-        return summed([short], lambda k: where(m <= n, term(x, y, i + offset, k), term(y, x, i + offset, k)))
-
-    return tabulated("convolve", [sizes.settled(length)], element)
 
 
 @lowers("np.linalg.norm")

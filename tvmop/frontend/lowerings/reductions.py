@@ -9,10 +9,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tvmop.errors import DefinitionError
-from tvmop.frontend.arrays import sizes
 from tvmop.frontend.arrays.elements import (
     Array,
-    agreed,
     array,
     at,
     holding,
@@ -28,10 +26,10 @@ from tvmop.frontend.lowerings.table import borrow, lowers
 from tvmop.ir.scalars import graph
 from tvmop.ir.scalars.indices import index, new_axis
 from tvmop.ir.scalars.requirements import required
-from tvmop.ir.scalars.value import Value, elementwise, lift
+from tvmop.ir.scalars.value import Value, elementwise
 from tvmop.ir.scalars.value import where as choose
 from tvmop.ir.scalars.vocabulary import builtin
-from tvmop.ir.tensors import conditions, ragged, scans, tensor
+from tvmop.ir.tensors import conditions, ragged, scans
 from tvmop.ir.tensors.combiners import identity
 from tvmop.ir.tensors.tensor import as_tensor, model_of
 
@@ -245,27 +243,6 @@ def _average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fal
     return (found, scale * np.ones_like(found)) if returned else found
 
 
-@lowers("np.cov")
-def _cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Array:
-    parts = [
-        array(own)[None] if np.ndim(own) == 1 else array(own) if rowvar else array(own).T
-        for own in (m, y)
-        if own is not None
-    ]
-    x = concatenate(parts).astype(float).copy()
-    centred, left = x - mean(x, 1, keepdims=True), shape_of(x)[1] - (int(not bias) if ddof is None else ddof)
-    return np.squeeze(centred @ centred.T / (left * (left > 0)))
-
-
-@lowers("np.corrcoef")
-def _corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Array:
-    covariance = _cov(x, y, rowvar)
-    if not covariance.ndim:
-        return covariance / covariance
-    spread = np.sqrt(np.diag(covariance))
-    return np.clip(covariance / spread[:, None] / spread, -1, 1)
-
-
 def running(combiner: str, a: Any, axis: int | None, dtype: Any = None) -> Array:
     x, axis = with_axis(_as(dtype, array(a)), axis)
     if combiner == "sum":
@@ -304,22 +281,6 @@ def _gradient(f: Any, *spacings: Any, axis: Any = None) -> Any:
             slopes[along(d, edge)] = (x[along(d, high)] - x[along(d, low)]) / step
         found.append(slopes)
     return found[0] if len(found) == 1 else tuple(found)
-
-
-@lowers("np.bincount")
-def _bincount(x: Any, /, weights: Any = None, minlength: Any = None) -> Array:
-    """Its length is `minlength`, and a value that would make it longer is an IndexError."""
-    if minlength is None:
-        raise DefinitionError("its length would depend on the data: give minlength, and keep the values below that")
-    bins, length = array(x), sizes.size(minlength)
-    if bins.ndim != 1 or bins.dtype.kind not in "biu":
-        raise DefinitionError("it takes a vector of integers")
-    if weights is not None:
-        agreed([*sizes_of(bins), *sizes_of(array(weights))], "the values and the weights must have one size")
-    axis = new_axis(sizes_of(bins)[0])
-    term = lift(1) if weights is None else lift(at(array(weights), [axis]), "float64")
-    position = lift(at(bins, [axis]), "int64").node
-    return holding(tensor.stage("bincount", (length.node,), [axis], [position], term.node), term)
 
 
 def segments(combiner: str, x: Array, starts: Array, axis: int) -> Array:

@@ -254,7 +254,7 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Array:
 
 
 @lowers("np.diagonal")
-def diagonal(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Array:
+def diagonal(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1, *, is_writable: bool = False) -> Array:
     x, shift = moveaxis(a, (axis1, axis2), (-2, -1)), sizes.in_advance(offset)
     *rest, rows, columns = sizes_of(x)
     row, column = sizes.settled(greatest(-shift, 0)), sizes.settled(greatest(shift, 0))
@@ -263,7 +263,11 @@ def diagonal(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Array:
     def source(*point: Value) -> list[Value]:
         return [*point[:-1], point[-1] + row, point[-1] + column]
 
-    return views.view(views.Link(x, "diagonal", [*rest, length], source, None, keeps_order=False))
+    def inverse(*point: Value) -> tuple[Value, list[Value]]:
+        return point[-1] == point[-2] + shift, [*point[:-2], point[-2] - row]
+
+    link = views.Link(x, "diagonal", [*rest, length], source, inverse if is_writable else None, keeps_order=False)
+    return views.view(link)
 
 
 @lowers("np.array_split")

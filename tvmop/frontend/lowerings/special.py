@@ -144,7 +144,7 @@ def _entr(x: Value) -> Value:
 
 
 @special("rel_entr")
-def _rel_entr(x: Value, y: Value) -> Value:
+def rel_entr(x: Value, y: Value) -> Value:
     ratio = x / y
     logarithm = where((ratio > 0.5) & (ratio < 2), np.log1p((x - y) / y), np.log(x) - np.log(y))
     return where((x < 0) | (y < 0), np.inf, where((x == 0) & (y == y), 0, x * logarithm))

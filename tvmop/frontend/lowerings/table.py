@@ -30,12 +30,14 @@ TABLE: dict[str, Lowering] = {}
 copying: ContextVar[Callable[[Any], Any]] = ContextVar("copying")  # see tvmop.frontend.substitution
 _BY_DATA = "its result's shape depends on the data; "
 _INSTEAD = {
-    "nonzero flatnonzero argwhere extract compress trim_zeros": _BY_DATA + "use x[mask] or np.where(mask, a, b)",
+    "argwhere extract compress trim_zeros": _BY_DATA + "use x[mask] or np.where(mask, a, b)",
     "unique unique_counts unique_values unique_inverse unique_all": _BY_DATA + "use np.sort or np.bincount",
     "delete insert": "join slices with np.concatenate",
-    "histogram histogram2d histogramdd": "use np.searchsorted and np.bincount",
+    "histogram2d histogramdd": "use np.searchsorted and np.add.at",
+    "put place": "assign to x.flat[indices] or x[mask]",
+    "tolist": "for a literal size, write list(x)",
     "cumprod cumulative_prod nancumprod": "for positive terms, write np.exp(np.cumsum(np.log(x)))",
-    "vectorize frompyfunc fromiter apply_along_axis apply_over_axes": "call the function on whole arrays",
+    "frompyfunc fromiter apply_along_axis apply_over_axes": "call the function on whole arrays",
     "linalg.solve linalg.inv linalg.det linalg.slogdet linalg.cholesky linalg.eigh linalg.lstsq linalg.pinv": (
         "of the factorisations, there is np.linalg.svd"
     ),
@@ -68,13 +70,13 @@ def name_of(function: Any) -> str:
 
 
 def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """One of a library's functions, on arguments of which some are symbolic."""
-    name = name_of(function)
+    """One of a library's functions, or its name, on arguments of which some are symbolic."""
+    name = function if isinstance(function, str) else name_of(function)
     if name not in TABLE:
         raise missing(name)
     own = TABLE[name]
     if name == "np.where" and len(args) == 1:
-        raise missing("np.nonzero")
+        return call(np.nonzero, args, kwargs)
     if name == "np.any" and in_distribution.get():
         return True
     if not own.in_formulas and stands_for_arrays.get():
@@ -113,6 +115,6 @@ def missing(name: str) -> DefinitionError:
         for own in (*(f"ops.{op}" for op in BUILTINS if hasattr(BUILTINS[op], "names")), *TABLE)
         if "._" not in own
     }
-    (nearest,) = difflib.get_close_matches(name.rpartition(".")[2], known, 1, 0)
-    advice = _ADVICE.get(name, f"the nearest that is there is {known[nearest]}")
-    return DefinitionError(f"{name} is not available in a definition: {advice}. docs/numpy.md lists what is")
+    close = difflib.get_close_matches(name.rpartition(".")[2], known, 1, 0.7)
+    advice = f"the nearest that is there is {known[close[0]]}" if close else "write it with slices, sums and np.where"
+    return DefinitionError(f"{name} is not available in a definition: {_ADVICE.get(name, advice)}. See docs/numpy.md")

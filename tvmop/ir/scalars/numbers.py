@@ -20,7 +20,7 @@ from tvmop.ir.scalars import graph, indices, prover
 from tvmop.ir.scalars.graph import Node
 from tvmop.ir.scalars.requirements import is_required, required
 from tvmop.ir.scalars.value import Value, instruction, lift, native, where
-from tvmop.ir.scalars.vocabulary import builtin
+from tvmop.ir.scalars.vocabulary import ARRAYS, builtin
 
 _SIZE_BITS = 31  # of a size or an index, in judging what may overflow
 _SMALL_POWER = 8
@@ -177,10 +177,23 @@ def _comparison(operation: Callable[[Value, Value], Value]) -> Callable[[Number,
     return apply
 
 
+def _as_ratio(node: Node) -> tuple[Value, int] | None:
+    """n / 4 as n and 4, so that rounding it is arithmetic on integers, and can be a size."""
+    if node.op != "div" or node.args[0].op != "cast" or node.args[1].op != "constant":
+        return None
+    above, below = node.args[0].args[0], float(node.args[1].value)
+    is_exact = above.dtype == "int64" and _growth(above).bits < 53 and below.is_integer() and 0 < below < 2**31
+    return (indices.index(above), int(below)) if is_exact else None
+
+
 def _rounding(name: str) -> Callable[..., Any]:
     def apply(self: Number, digits: None = None) -> Any:
         if digits is not None:
             raise DefinitionError("round() of a size or an index takes no digits here: use np.round")
+        if name != "rint" and (ratio := _as_ratio(self.node)):
+            above, below = ratio
+            down, up = above // below, -(-above // below)
+            return number({"floor": down, "ceil": up, "trunc": where(above < 0, up, down)}[name])
         return number(lift(builtin(name)(self.real_value()), "int64")) if self.is_float else +self
 
     return apply
@@ -266,4 +279,5 @@ class Number(Value):
         for answer, claim in (True, truth), (False, ~truth):
             if prover.holds(claim.node):
                 return answer
-        return super().__bool__()
+        assumed = ARRAYS.assumed(truth)
+        return super().__bool__() if assumed is None else assumed

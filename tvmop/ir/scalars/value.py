@@ -108,7 +108,7 @@ def _bitwise(op: str) -> Callable[[Any, Any], Value]:
     def apply(a: Any, b: Any) -> Value:
         result = instruction(op, a, b)
         if result.is_float:
-            raise DefinitionError(f"bitwise {op} takes booleans or integers, not {result.dtype}")
+            raise DefinitionError(f"bitwise {op} takes booleans or integers, not {result.dtype}: see defop's dtype=")
         return result
 
     return elementwise(apply)

@@ -17,6 +17,7 @@ class _Arrays:
     attribute: Callable[[Any, str], Any]
     getitem: Callable[[Any, Any], Any]
     setitem: Callable[[Any, Any, Any], None]
+    assumed: Callable[[Any], bool | None]  # the answer to a test of sizes that guards an error
 
 
 ARRAYS = _Arrays()
