@@ -12,7 +12,6 @@ from tvmop.registry.declare import FLOATS, NUMBERS, SPECIAL, helper, op
 from tvmop.registry.slopes import chained, derivative, fading
 from tvmop.vmath import bits, exponential, logarithm
 from tvmop.vmath import power as powers
-from tvmop.vmath.bits import like
 
 
 @op(FLOATS, lambda g, y, x: g * y)
@@ -127,15 +126,14 @@ def power(x: Value, y: Value) -> Value:
 def constant_power(exponent: float) -> Any:
     """x**exponent for a small multiple of 1/2, which needs no logarithm."""
 
-    def gradient(g: Value, y: Value, x: Value) -> Value:
-        return chained(g, rare(~powers.is_moderate(x, exponent), base_slope(x, like(x, exponent)), exponent * y / x))
+    def gradient(g: Value, result: Value, x: Value, y: Value) -> tuple[Value, None]:
+        return chained(g, rare(~powers.is_moderate(x, exponent), base_slope(x, y), y * result / x)), None
 
-    @helper(gradient)
-    def small_power(x: Value) -> Value:
-        general = powers.power(x, like(x, exponent))
-        return rare(~powers.is_moderate(x, exponent), general, powers.by_squaring(x, exponent))
+    @helper(gradient, name="power", nondiff="y")
+    def small_power(x: Value, y: Value) -> Value:
+        return rare(~powers.is_moderate(x, exponent), powers.power(x, y), powers.by_squaring(x, exponent))
 
-    return small_power
+    return lambda x: small_power(x, exponent)
 
 
 BUILTINS["constant_power"] = constant_power

@@ -1,5 +1,6 @@
 """NumPy's functions at work. A case's parameters say by their names what it is called with: see ARGUMENTS."""
 
+import copy
 import inspect
 import math
 
@@ -45,7 +46,7 @@ def slices_assigned(x, a):
     out[1:] = x[:-1]
     out[::2] += x[::2] ** 2
     out[0], out[-1] = 3, x.sum()
-    grid = a.copy()
+    grid = copy.deepcopy(a)
     grid[1:-1, ::-1] *= a[2:]
     grid[:, 0] = x
     return out, grid
@@ -143,7 +144,7 @@ CASES = {
         t.T, t.mT, t.transpose(1, 0, 2), t.swapaxes(0, -1), np.moveaxis(t, 0, -1), np.linalg.matrix_transpose(t),
     ),
     "reshapes": lambda t, a: (
-        t.reshape(len(t), -1), t.ravel(), a.reshape(-1, 2, 2), a.T.flatten(), a.reshape(a.shape[::-1], order="F"),
+        t.reshape(-1, np.prod(t.shape[1:])), t.ravel(), a.reshape(-1, 2, 2), a.T.flatten(), a.reshape(a.shape[::-1], order="F"),
     ),
     "unit axes": lambda x, z: (
         np.expand_dims(x, (0, 2)), x[None, :, None].squeeze(), np.atleast_1d(z), np.atleast_2d(x), np.atleast_3d(x),

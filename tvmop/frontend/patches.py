@@ -35,7 +35,7 @@ from tvmop.ir.tensors.tensor import Tensor
 
 _BINARY = "add sub mul truediv floordiv mod pow lshift rshift and or xor".split()
 _COMPARISONS = "lt le gt ge eq ne".split()
-_UPDATES = [f"__i{name}__" for name in (*_BINARY, "matmul")]
+_ONLY_FOR_USERS = ["__copy__", "__deepcopy__", *(f"__i{name}__" for name in (*_BINARY, "matmul"))]
 _PATCHES = Patches()
 
 
@@ -123,7 +123,7 @@ def _patch_tensors() -> None:
     _PATCHES.put(te.Tensor, "__getattr__", _attribute)
     for name, method in (vars(Operators) | vars(WholeArray)).items():
         if callable(method):
-            _PATCHES.function(te.Tensor, name, method, from_user if name in _UPDATES else always)
+            _PATCHES.function(te.Tensor, name, method, from_user if name in _ONLY_FOR_USERS else always)
     for name in "__eq__", "__ne__":  # TVM's compare the tensors themselves, and give a plain False
         _PATCHES.function(te.Tensor, name, getattr(Value, name), from_user)
     _PATCHES.function(te.Tensor, "__len__", _length)

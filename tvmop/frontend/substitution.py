@@ -64,7 +64,7 @@ class Substitution:
 
     def loaded(self, item: Any, reader: FrameType) -> Any:
         """What a name stands for at the instruction that reads it. `float` is a function only where it is called."""
-        use = uses(reader.f_code).get(reader.f_lasti)
+        use, is_builtin = uses(reader.f_code).get(reader.f_lasti), inspect.isclass(item) or inspect.isbuiltin(item)
         self._refuse_fresh_draws(item)
         if use == Use.COMPARED and id(item) not in self._handed_out:
             return item
@@ -72,7 +72,7 @@ class Substitution:
             return _seeded_generator
         if use == Use.CALLED and item is np.vectorize:
             return lambda *args, **kwargs: self(item(*args, **kwargs))
-        if use == Use.CALLED and inspect.isclass(item) | inspect.isbuiltin(item) and table.name_of(item) in table.TABLE:
+        if use == Use.CALLED and is_builtin and table.name_of(item) in table.TABLE:
             return partial(self._call, item)
         if use in (Use.CALLED, Use.LOOKED_INTO) and _package(type(item)) == self._home and not inspect.isclass(item):
             return _Attributes(item, self)

@@ -14,7 +14,6 @@ from tvmop.frontend.arrays.elements import (
     cast,
     defined,
     holding,
-    is_symbolic,
     require_stretching,
     sizes_of,
     stretched_at,
@@ -74,7 +73,8 @@ def _fitted(value: Any, shape: Sequence[Value], dtype: Any) -> Array:
 def _scatter(gather: Gather, values: Array) -> None:
     """Each element takes its value from the last index that names it, so the gradient goes to that one alone."""
     outer, count = broadcast_shape(gather.positions), len(gather.positions)
-    own = sizes_of(values)[::-1][len(gather.shape) - gather.place - len(outer) :][: len(outer)]
+    padded = [*[index(1)] * (len(gather.shape) - values.ndim), *sizes_of(values)]
+    own = padded[gather.place : gather.place + len(outer)]
     writers = _writers(gather, outer, are_alike=all(indices.is_one(size.node) for size in own))
 
     def element(*point: Value) -> Value:
@@ -111,7 +111,7 @@ def add_at(x: Array, key: Any, value: Any) -> None:
     if not isinstance(gather, Gather):  # no element is named twice
         x[key] += value
         return
-    terms = array(value) if is_symbolic(value) or type(value) is not int else array(x.dtype.type(value))
+    terms = array(x.dtype.type(value) if type(value) is int else value)
     require_stretching(terms, gather.shape)
     axes = list(map(new_axis, gather.shape))
     point = list(map(index, axes))
@@ -119,7 +119,5 @@ def add_at(x: Array, key: Any, value: Any) -> None:
     term = lift(term, dtypes.compute_type(dtypes.common(x.dtype.name, term.dtype.name)))
     term = term if term.is_float else lift(term, "int64")  # a GPU cannot add narrower ones atomically
     total = tensor.stage("add_at", as_tensor(gather.source).shape, axes, nodes_of(gather.origin(*point)), term.node)
-    assign(
-        gather.source,
-        gather.source + holding(total, term) if term.is_float else gather.source.astype("int64") + holding(total, term),
-    )
+    old = gather.source if term.is_float else gather.source.astype("int64")
+    assign(gather.source, old + holding(total, term))

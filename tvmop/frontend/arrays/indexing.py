@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import dropwhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -276,14 +277,17 @@ def sliced(x: Array, parts: Sequence[Span | Value | None]) -> Array:
         return indices.every(tests), [0 if part is None else steps.pop(0) for part in kept]
 
     starts = [(part.start if isinstance(part, Span) else part).node for part in read]
-    is_whole = [
-        isinstance(p, Span) and p.length.node is n.node and indices.is_one(p.step.node)
-        for p, n in zip(read, sizes_of(x), strict=True)
-    ]
-    first = next((d for d, part in enumerate(read) if isinstance(part, Span)), len(read))
-    keeps_order = all(is_whole[first + 1 :]) and all(indices.is_one(p.step.node) for p in read if isinstance(p, Span))
-    shape = [index(1) if part is None else part.length for part in kept]
-    return views.view(views.Link(x, "slice", shape, source, inverse, not graph.find(starts, "bounded"), keeps_order))
+    shape, is_bounded = [index(1) if part is None else part.length for part in kept], not graph.find(starts, "bounded")
+    return views.view(views.Link(x, "slice", shape, source, inverse, is_bounded, _is_one_block(read, sizes_of(x))))
+
+
+def _is_one_block(parts: Sequence[Span | Value], lengths: Sequence[Value]) -> bool:
+    """Whether they take elements that are adjacent in row-major order: after one slice, only whole axes."""
+    rest = list(dropwhile(lambda pair: not isinstance(pair[0], Span), zip(parts, lengths, strict=True)))
+    return all(
+        isinstance(part, Span) and indices.is_one(part.step.node) and (not d or part.length.node is length.node)
+        for d, (part, length) in enumerate(rest)
+    )
 
 
 def _step_of(position: Value, span: Span) -> tuple[Value, Value]:

@@ -125,6 +125,11 @@ class Known:
     def __tvm_ffi_object__(self) -> Array:
         return self.symbolic()
 
+    def __deepcopy__(self, _: Any = None) -> Any:
+        return self.copy()
+
+    __copy__ = __deepcopy__
+
     def __repr__(self) -> str:
         return repr(self.__tvmop_resolved__())
 

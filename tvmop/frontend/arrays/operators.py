@@ -54,6 +54,11 @@ class Operators:
     def copy(self) -> Any:
         return elementwise(Value.copy)(self)
 
+    def __deepcopy__(self, _: Any = None) -> Any:
+        return self.copy()
+
+    __copy__ = __deepcopy__
+
     def __neg__(self) -> Any:
         return builtin("negative")(self)
 

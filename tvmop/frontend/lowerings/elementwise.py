@@ -16,6 +16,7 @@ from tvmop.frontend.arrays.indexing import wrapped_around
 from tvmop.frontend.lowerings.table import borrow, lowers
 from tvmop.ir.scalars import graph, indices
 from tvmop.ir.scalars.requirements import required
+from tvmop.ir.scalars.scopes import stands_for_arrays
 from tvmop.ir.scalars.value import Value, elementwise, kind_of, lift, power, promote, where
 from tvmop.ir.scalars.vocabulary import builtin
 from tvmop.ir.tensors import constants, folds
@@ -140,9 +141,9 @@ def _is_iterable(y: Any) -> bool:
     return bool(np.ndim(y))
 
 
-@lowers("np.isscalar")
+@lowers("np.isscalar", in_formulas=True)
 def _is_scalar(element: Any) -> bool:
-    return bool(np.ndim(element) == 0)
+    return not stands_for_arrays.get() and np.ndim(element) == 0
 
 
 @lowers("np.result_type", in_formulas=True)

@@ -240,29 +240,21 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
     def element(values: Any, i: Value) -> Value:
         return constants.element(values, [i]) if are_known else as_tensor(values)[least(greatest(i, 0), count - 1)]
 
-    def interpolated(value: Value, after: Value, *ends: Any) -> Value:
+    def interpolated(value: Value, after: Value, below: Any, above: Any) -> Value:
         (x0, x1), (y0, y1) = ([element(own, index(after) - 1), element(own, index(after))] for own in (knots, heights))
-        slope = (y1 - y0) / (x1 - x0)
-        forward, backward = slope * (value - x0) + y0, slope * (value - x1) + y1
-        between = where(
-            forward == forward,
-            forward,
-            where((backward == backward) & (value != x0), backward, where((y0 == y1) | (value == x0), y0, np.nan)),
-        )
-        low, high = (own if given is None else given for own, given in zip((y1, y0), ends, strict=True))
-        found = where(after == 0, low, where(after < count, between, where(value == x0, y0, high)))
-        return where((value != value) & (count > 1), value, found)
+        inside = where(after < count, _on_line(value, x0, x1, y0, y1), where(value == x0, y0, above))
+        return where((value != value) & (count > 1), value, where(after == 0, below, inside))
 
     places = as_array(x).astype(float).copy()
-    given = [end for end in (left, right) if end is not None]
-    return elementwise(lambda value, after, *ends: interpolated(value, after, *_or_none((left, right), ends)))(
-        places, searchsorted(knots, places, "right"), *given
-    )
+    ends = element(heights, index(0)) if left is None else left, element(heights, count - 1) if right is None else right
+    return elementwise(interpolated)(places, searchsorted(knots, places, "right"), *ends)
 
 
-def _or_none(optional: Any, present: Any) -> list[Any]:
-    rest = iter(present)
-    return [None if own is None else next(rest) for own in optional]
+def _on_line(x: Value, x0: Value, x1: Value, y0: Value, y1: Value) -> Value:
+    """If an infinite height makes NaN from one end, the other end is tried."""
+    slope = (y1 - y0) / (x1 - x0)
+    forward, backward = slope * (x - x0) + y0, slope * (x - x1) + y1
+    return where(forward == forward, forward, where((x == x0) | (y0 == y1), y0, backward))
 
 
 @lowers("np.median")

@@ -25,13 +25,14 @@ from tvmop.frontend.lowerings.shapes import along, expand_dims, moveaxis, with_a
 from tvmop.frontend.lowerings.table import borrow, lowers
 from tvmop.ir.scalars import graph
 from tvmop.ir.scalars.indices import index, new_axis
+from tvmop.ir.scalars.numbers import Number
 from tvmop.ir.scalars.requirements import required
-from tvmop.ir.scalars.value import Value, elementwise
+from tvmop.ir.scalars.value import Value, elementwise, native
 from tvmop.ir.scalars.value import where as choose
 from tvmop.ir.scalars.vocabulary import builtin
 from tvmop.ir.tensors import conditions, ragged, scans
 from tvmop.ir.tensors.combiners import identity
-from tvmop.ir.tensors.tensor import as_tensor, model_of
+from tvmop.ir.tensors.tensor import as_tensor, is_tensor, model_of
 
 borrow(__name__, "np.trapezoid")
 
@@ -83,12 +84,19 @@ def total(
     return _as(dtype, found if initial is None else found + array(initial).astype(found.dtype))
 
 
-@reduction("np.prod")
+@reduction("")
 def prod(
     a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Array:
     found = builtin("prod")(_masked(_as(dtype, a), where, True), axis, keepdims=keepdims)
     return _as(dtype, found if initial is None else found * array(initial).astype(found.dtype))
+
+
+@lowers("np.prod")
+def _prod_or_size(a: Any, *args: Any, **options: Any) -> Any:
+    """That of a shape is a size."""
+    is_shape = type(a) in (tuple, list) and all(not is_tensor(n) and isinstance(native(n), int | Number) for n in a)
+    return math.prod(a) if is_shape and not (args or options) else prod(a, *args, **options)
 
 
 def _extreme(name: str, x: Array, axis: Any, keepdims: bool, initial: Any, where: Any) -> Array:
