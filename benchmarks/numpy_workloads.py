@@ -13,7 +13,7 @@ def workload(signature):
 
 @workload("(n),(n)")
 def rms_norm(x, scale):
-    return x / np.sqrt(np.mean(x**2) + 1e-6) * scale
+    return x * (np.mean(x**2) + 1e-6) ** -0.5 * scale
 
 
 @workload("(t,d),(s,d),(s,e)")

@@ -144,7 +144,8 @@ CASES = {
         t.T, t.mT, t.transpose(1, 0, 2), t.swapaxes(0, -1), np.moveaxis(t, 0, -1), np.linalg.matrix_transpose(t),
     ),
     "reshapes": lambda t, a: (
-        t.reshape(-1, np.prod(t.shape[1:])), t.ravel(), a.reshape(-1, 2, 2), a.T.flatten(), a.reshape(a.shape[::-1], order="F"),
+        t.reshape(-1, np.prod(t.shape[1:])), t.ravel(), a.reshape(-1, 2, 2), a.T.flatten(),
+        a.reshape(a.shape[::-1], order="F"),
     ),
     "unit axes": lambda x, z: (
         np.expand_dims(x, (0, 2)), x[None, :, None].squeeze(), np.atleast_1d(z), np.atleast_2d(x), np.atleast_3d(x),

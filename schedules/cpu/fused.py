@@ -93,6 +93,12 @@ def down_short_columns(sch: Schedule, block: Any, kept: int, vector: int, width:
     sch.annotate(rows, BLOCK_SUM, WIDE)
 
 
+def has_short_rows(stage: FusedStage) -> bool:
+    """Whether it goes down columns in main memory, along rows of a small literal length."""
+    length = stage.streams and stage.vector and literal(extent(stage.vector))
+    return bool(length and length < reduction.STRIP // 2)
+
+
 def choose(job: Job, vector_bytes: int) -> Steps:
     stage, register = job.source, job.lanes(vector_bytes)
     kept, vector = len(job.axes) - len(stage.reduced), job.axes.index(stage.vector or BATCH)
@@ -103,7 +109,7 @@ def choose(job: Job, vector_bytes: int) -> Steps:
         return Steps(reduction.along_rows, (kept, vector, width))
     if stage.streams and len(stage.totals) <= _MOST_STRIPS:
         length, height = literal(extent(stage.vector)), max(2, reduction.ROWS // stage.streams)
-        if length and length < reduction.STRIP // 2 and vector > 1:
+        if has_short_rows(stage) and vector > 1:
             return Steps(down_short_columns, (kept, vector, width, length, height))
         return Steps(reduction.down_columns, (kept, vector, width, height))
     row = stage.rows and job.axes.index(stage.rows)

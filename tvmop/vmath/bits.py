@@ -105,11 +105,15 @@ def lookup(table: np.ndarray, index: Value) -> Value:
     return Value(graph.make("lookup", table.dtype.name, index.node, attr=table.tobytes()))
 
 
-def is_finite_from(x: Value, least: float) -> Value:
-    """least <= x < infinity, for a positive `least`, in one comparison."""
+def is_between(x: Value, least: float, beyond: float) -> Value:
+    """least <= x < beyond, for positive bounds, in one comparison."""
     unsigned = f"uint{8 * x.dtype.itemsize}"
-    start, stop = (int(x.dtype.type(bound).view(unsigned)) for bound in (least, np.inf))
+    start, stop = (int(x.dtype.type(bound).view(unsigned)) for bound in (least, beyond))
     return x.view(unsigned) - start < stop - start
+
+
+def is_finite_from(x: Value, least: float) -> Value:
+    return is_between(x, least, np.inf)
 
 
 def is_positive_finite(x: Value) -> Value:

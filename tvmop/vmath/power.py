@@ -9,6 +9,7 @@ from tvmop.vmath.bits import (
     flip_sign,
     floor,
     fma,
+    is_between,
     is_finite,
     is_finite_from,
     is_odd,
@@ -43,7 +44,7 @@ def is_moderate(x: Value, exponent: float) -> Value:
     """Whether `by_squaring` takes it, and neither the power nor its slope comes near the ends of the range."""
     limit = 2.0 ** ((np.finfo(x.dtype).maxexp - 18) // (abs(exponent) + 1))
     size = abs(x) if exponent % 1 == 0 else x
-    return (size > 1 / limit) & (size < limit)
+    return is_between(size, 1 / limit, limit)
 
 
 def by_squaring(x: Value, exponent: float) -> Value:

@@ -14,6 +14,7 @@ from tvmop.ir.scalars.indices import index
 from tvmop.ir.scalars.value import Value, lift, where
 from tvmop.ir.tensors.routine import Routine
 from tvmop.ir.tensors.tensor import Tensor
+from tvmop.schedules.cpu import fused
 from tvmop.schedules.job import BATCH
 
 
@@ -66,6 +67,9 @@ class Memory:
         elif frame.is_fused and frame.source.rows is not None:
             if scope.vector and points[0].attr == 0 and not any(scope.steps.values()):  # once for each term of a tile
                 prefetch.next_columns(frame, self.point(points[0].args, scope.moved(scope.vector, index(0))))
+        elif frame.is_fused and fused.has_short_rows(frame.source) and points:
+            if points[0].attr == 0:
+                prefetch.short_rows(frame, frame.source.loads, self.point(points[0].args, scope))
         elif points and frame.vector is not BATCH:
             stage = frame.source
             scattered = [frame.job.outputs[0][stage.indices].node] if stage.scatters else []

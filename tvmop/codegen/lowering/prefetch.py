@@ -14,7 +14,7 @@ from tvmop.schedules.job import BATCH
 _LINE = 64  # bytes
 _NEAR = 1 << 19  # bytes that stay in a core's own cache
 _ITEMS_AHEAD = _LINES_AHEAD = 2
-_BYTES_AHEAD = 4096
+_BYTES_AHEAD, _ROWS_AHEAD = 4096, 1024  # bytes
 _CACHED = 4 << 20  # bytes of results, up to which the operands are likely to be in a cache
 
 
@@ -63,3 +63,14 @@ def next_columns(frame: Frame, at: Point) -> None:
         if is_large and not is_tiled and load.attr.ndim > 1 and last in ([stage.vector], [stage.rows]):
             base, offset, *_ = frame.lower(load, at).node.args
             frame.add("prefetch", (Value(base) + Value(offset) + _LINES_AHEAD * _LINE).node)
+
+
+def short_rows(frame: Frame, loads: Iterable[Node], at: Point) -> None:
+    """A step that takes a short row in pieces, and several such rows far apart, leaves no pattern to follow."""
+    stage = frame.source
+    for load in loads:
+        if load.attr in frame.operands and not set(stage.reduced).isdisjoint(load.args):
+            place = frame.lower(load, at).node
+            if frame.width(place.args[1]) == 1:
+                for line in range(0, place.attr * dtypes.itemsize(load.dtype), _LINE):
+                    frame.add("prefetch", (Value(place.args[0]) + Value(place.args[1]) + _ROWS_AHEAD + line).node)

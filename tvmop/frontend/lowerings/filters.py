@@ -44,7 +44,8 @@ def _convolution(x: Array, y: Array, mode: str, *, is_correlation: bool) -> Arra
         mode
     ]
 
-    def term(signal: Array, taps: Array, place: Value, k: Value) -> Value:
+    def term(signal: Array, taps: Array, place: Value, step: Value) -> Value:
+        k = sizes_of(taps)[0] - 1 - step  # so that the signal is read forwards
         product = cast(at(signal, [place - k]), dtype) * cast(at(taps, [k]), dtype)
         return (
             product

@@ -37,7 +37,7 @@ from tvmop.ir.tensors.tensor import as_tensor, is_tensor, model_of
 borrow(__name__, "np.trapezoid")
 
 
-def reduction(names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def reduction(names: str = "") -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """The function gets an array, or for x[mask] the whole of x with `where`."""
 
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -84,7 +84,7 @@ def total(
     return _as(dtype, found if initial is None else found + array(initial).astype(found.dtype))
 
 
-@reduction("")
+@reduction()
 def prod(
     a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Array:
