@@ -32,7 +32,8 @@ def test_a_case(name, random):
     assert_agree(op(*args), in_numpy(function, args))
     if op.interface.differentiable:
         tvmop.check_grad(op, *args)
-    for sizes in {"n": 40, "m": 6}, {"n": 1}, {"n": 0}:
+    least = int(name == "signals")  # SciPy's convolve2d ends the process on an empty array
+    for sizes in {"n": 40, "m": 6}, {"n": 1}, {"n": least}:
         args = arguments(function, random, **sizes)
         try:
             expected = in_numpy(function, args)

@@ -17,7 +17,7 @@ from tvmop.frontend.lowerings.table import lowers
 from tvmop.ir.scalars import graph, indices
 from tvmop.ir.scalars.indices import new_axis
 from tvmop.ir.scalars.value import lift
-from tvmop.ir.tensors import tensor
+from tvmop.ir.tensors import conditions, tensor
 
 _ORDERS = {"euclidean": 2, "cityblock": 1, "chebyshev": np.inf}
 
@@ -123,6 +123,7 @@ def _squareform(X: Any) -> Array:
     if len(candidates) != 1:
         raise DefinitionError("it takes a matrix, or the result of pdist")
     side = indices.index(candidates[0])
+    conditions.require(side > 0, "squareform needs at least one point")
     agreed([count, sizes_of(triu_indices(side, 1)[0])[0]], "the vector must have an element for each pair")
     low, high = np.minimum.outer(*[arange(side)] * 2), np.maximum.outer(*[arange(side)] * 2)
     return np.where(low == high, 0, x[low * side - low * (low + 1) // 2 + high - low - 1])
