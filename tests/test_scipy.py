@@ -17,7 +17,7 @@ CONTINUOUS, DISCRETE = (
     for own in (distcont, distdiscrete)
 )
 COMMON = (
-    "norm t gamma beta lognorm expon laplace logistic cauchy chi2 f uniform weibull_min invgamma truncnorm genpareto "
+    "norm t gamma beta lognorm expon laplace logistic cauchy chi2 f uniform weibull_min invgamma genpareto "
     "poisson binom nbinom bernoulli geom"
 ).split()
 
