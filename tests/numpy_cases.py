@@ -311,7 +311,7 @@ CASES = {
     ),
     "elementwise": lambda x, y: (
         x.round(1), np.around(y), np.conj(np.real(x).conj()), np.fmod(x, y), np.float_power(abs(x), y),
-        np.heaviside(x, 0), np.sinc(x), np.logaddexp2(x, y),
+        np.heaviside(x, 0), np.sinc(x), np.logaddexp2(x, y), np.logaddexp(0, x),
     ),
     "operators": lambda x, y: (
         np.power(x, 2), np.positive(x), *np.divmod(x, y), np.less(x, y), np.less_equal(x, y), np.equal(x, y),

@@ -222,6 +222,15 @@ def _sinc(x: Value) -> Value:
     return where(x == 0, 1 - angle * angle / 6, np.sin(angle) / angle)
 
 
+@formula("np.logaddexp")
+def _logaddexp(a: Any, b: Any) -> Value:
+    """With 0 it is NumPy's spelling of softplus, which takes less work."""
+    for zero, x in (a, b), (b, a):
+        if type(zero) in (int, float) and zero == 0 and kind_of(x) in dtypes.FLOATS:
+            return builtin("softplus")(x)
+    return builtin("logaddexp")(a, b)
+
+
 @formula("np.logaddexp2")
 def _logaddexp2(a: Any, b: Any) -> Value:
     return np.logaddexp(a * math.log(2), b * math.log(2)) / math.log(2)
