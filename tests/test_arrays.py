@@ -335,3 +335,12 @@ def test_small_powers_are_within_two_ulp(exponent, dtype, random):
                 abs(rounded)
             )
             assert np.all((errors <= limit) | (got == rounded))
+
+
+def test_joining_honours_casting():
+    x = np.array([1.5, -2.5])
+    with pytest.raises(tvmop.DefinitionError, match="cannot cast float64 to int32"):
+        op_of(lambda x: np.concatenate([x, x], dtype="int32"))(x)
+    with pytest.raises(tvmop.DefinitionError, match="cannot cast float64 to float32"):
+        op_of(lambda x: np.hstack([x, x], dtype="float32", casting="safe"))(x)
+    assert op_of(lambda x: np.concatenate([x, x], dtype="int32", casting="unsafe"))(x).tolist() == [1, -2, 1, -2]

@@ -40,11 +40,14 @@ def replaced[T](items: Sequence[T], axis: int, item: T) -> list[T]:
 
 
 @lowers("np.concatenate")
-def concatenate(arrays: Any, /, axis: int | None = 0, *, dtype: Any = None, casting: str = "same_kind") -> Array:
+def concatenate(arrays: Any, /, axis: int | None = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
     parts = [ravel(x) if axis is None else array(x) for x in arrays]
     if len({x.ndim for x in parts}) != 1:
         raise DefinitionError("it needs arrays that all have the same number of axes")
     axis, kept = normalize_axis_index(axis or 0, parts[0].ndim), dtype or common_dtype(parts)
+    for given in (common_dtype([x]) for x in parts):
+        if not np.can_cast(given, kept, casting):
+            raise DefinitionError(f"it cannot cast {given} to {np.dtype(kept)} with casting={casting!r}")
     starts = list(map(sizes.settled, accumulate((sizes_of(x)[axis] for x in parts), initial=index(0))))
     shape = [
         starts[-1] if d == axis else agreed(column, f"the sizes of axis {d} must be equal to be joined")
